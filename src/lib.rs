@@ -1,0 +1,1 @@
+//! An HTTP-triggered reconciliation server and library for Kubernetes.
