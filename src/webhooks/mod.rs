@@ -1,0 +1,17 @@
+//! Webhooks: whether a request is from the sender that it claims, and what it reports.
+//!
+//! A [`Verifier`] turns a request into a [`Delivery`] or a [`Refusal`]. It does no routing and no
+//! network I/O, so it also works in a server of your own.
+
+mod cloudevents;
+mod delivery;
+mod payload;
+mod proof;
+mod sender;
+#[cfg(test)]
+mod tests;
+mod verifier;
+
+pub use delivery::{Delivery, Event};
+pub use sender::Sender;
+pub use verifier::{Refusal, Verifier};

@@ -1,0 +1,134 @@
+//! Checks a request against one sender's rules and one secret.
+
+use std::time::Duration;
+
+use http::{HeaderName, request::Parts};
+use jiff::Timestamp;
+
+use super::{
+    Delivery, Sender,
+    proof::{Attempt, CustomHeaders, Proof, StandardKey},
+};
+use crate::{Secret, SecretError};
+
+/// Verifies the webhooks of one sender.
+///
+/// ```
+/// use doorbell::{Secret, webhooks::{Sender, Verifier}};
+///
+/// let verifier = Verifier::new(Sender::Gitlab, Secret::new("s3cret"));
+/// let request = http::Request::post("/").header("X-Gitlab-Token", "s3cret").header("X-Gitlab-Event", "Push Hook");
+/// let (head, ()) = request.body(())?.into_parts();
+/// let delivery = verifier.verify(&head, br#"{"ref": "refs/heads/main"}"#)?;
+/// assert!(delivery.events[0].is("Push Hook"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Verifier {
+    sender: Sender,
+    secret: Secret,
+    custom: CustomHeaders,
+}
+
+/// Why a request is not a [`Delivery`]. The text repeats nothing that the request held.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The request has no credential of a kind that the sender uses.
+    #[error("the request lacks {0}")]
+    MissingCredential(String),
+    /// The token or signature is wrong.
+    #[error("{0}")]
+    WrongCredential(String),
+    /// The signature is right, but its time is this far from now.
+    #[error("the signed timestamp is {}s from this server's clock: a replay, or a wrong clock", .0.as_secs())]
+    Stale(Duration),
+    /// The request is authentic, but its body cannot be read.
+    #[error("the body cannot be read: {0}")]
+    Malformed(String),
+    /// The request is an authentic CloudEvent in a format other than JSON.
+    #[error("only the JSON format of CloudEvents is understood")]
+    UnsupportedFormat,
+    /// The verifier's own secret cannot be read.
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    /// The verifier's own settings do not suit its sender.
+    #[error("{0}")]
+    Misconfigured(&'static str),
+}
+
+impl Verifier {
+    /// Accepts requests from `sender` that prove knowledge of `secret`.
+    pub fn new(sender: Sender, secret: Secret) -> Self {
+        Self { sender, secret, custom: CustomHeaders::default() }
+    }
+
+    /// Looks for the HMAC in this header instead of the sender's usual one.
+    #[must_use]
+    pub fn signature_header(mut self, name: HeaderName) -> Self {
+        self.custom.signature = Some(name);
+        self
+    }
+
+    /// Requires a recent time in this header, and an HMAC over `<time>:<body>`, as Grafana can send.
+    #[must_use]
+    pub fn timestamp_header(mut self, name: HeaderName) -> Self {
+        self.custom.timestamp = Some(name);
+        self
+    }
+
+    /// The sender whose rules apply.
+    pub fn sender(&self) -> Sender {
+        self.sender
+    }
+
+    /// Fails if the secret or the settings would let no request pass.
+    pub fn check(&self) -> Result<(), Refusal> {
+        self.check_settings()?;
+        self.secrets().map(drop)
+    }
+
+    /// Verifies the request and, only then, parses its body.
+    pub fn verify(&self, head: &Parts, body: &[u8]) -> Result<Delivery, Refusal> {
+        self.verify_at(head, body, Timestamp::now())
+    }
+
+    /// Refuses what the head alone shows to be wrong, so that such a body need not be read.
+    pub(crate) fn screen(&self, head: &Parts) -> Result<(), Refusal> {
+        self.authenticate(head, None, Timestamp::now())
+    }
+
+    pub(crate) fn check_settings(&self) -> Result<(), Refusal> {
+        let signs = self.sender.rules().proofs.iter().any(|proof| matches!(proof, Proof::Hmac { .. }));
+        if !signs && (self.custom.signature.is_some() || self.custom.timestamp.is_some()) {
+            return Err(Refusal::Misconfigured("this sender has no signature or timestamp header to choose"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn verify_at(&self, head: &Parts, body: &[u8], now: Timestamp) -> Result<Delivery, Refusal> {
+        self.authenticate(head, Some(body), now)?;
+        Delivery::read(self.sender.rules(), &head.headers, body)
+    }
+
+    fn authenticate(&self, head: &Parts, body: Option<&[u8]>, now: Timestamp) -> Result<(), Refusal> {
+        let attempt = Attempt { head, body, secrets: &self.secrets()?, custom: &self.custom, now };
+        let proofs = self.sender.rules().proofs;
+        let offered = proofs.iter().filter_map(|proof| proof.check(&attempt));
+        offered.reduce(|first, next| first.or_else(|refusal| next.map_err(|_| refusal))).unwrap_or_else(
+            || {
+                let wanted: Vec<_> = proofs.iter().map(|proof| proof.describe(&self.custom)).collect();
+                Err(Refusal::MissingCredential(wanted.join(" or ")))
+            },
+        )
+    }
+
+    fn secrets(&self) -> Result<Vec<String>, Refusal> {
+        let secrets = self.secret.expose_all()?;
+        let needs_keys = matches!(self.sender.rules().proofs, [Proof::StandardWebhooks]);
+        if needs_keys && secrets.iter().any(|secret| StandardKey::parse(secret).is_none()) {
+            return Err(Refusal::Misconfigured("a Standard Webhooks secret is whsec_ or whpk_, then base64"));
+        }
+        Ok(secrets)
+    }
+}
