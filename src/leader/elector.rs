@@ -1,0 +1,263 @@
+//! The task that reads and writes the Lease for a [`Candidate`].
+
+use std::{
+    path::{Path, PathBuf},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{
+    Api, Client,
+    api::{PostParams, WatchEvent, WatchParams},
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info, warn};
+
+use super::{
+    LeaderElection, Standing,
+    candidate::{Candidate, Step},
+    record::Record,
+    witness::Witness,
+};
+
+const WITNESS_FILE: &str = "lease.json";
+/// A watch that has died silently is replaced after this long. Reads go on meanwhile.
+const WATCH_SECONDS: u32 = 60;
+/// A release that cannot get through must not hold up the exit: the Lease runs out by itself.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("the API server did not answer within {0:?}")]
+    Timeout(Duration),
+    #[error("another process wrote the Lease first")]
+    Overtaken,
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Unreachable(kube::Error),
+}
+
+/// Takes part in an election until it is told to resign.
+pub(crate) struct Elector {
+    api: Api<Lease>,
+    name: String,
+    request_timeout: Duration,
+    candidate: Candidate,
+    witness_file: Option<PathBuf>,
+    saved: Witness,
+    standing: watch::Sender<Standing>,
+}
+
+impl Elector {
+    /// `state_dir` carries the witness from one process to the next.
+    pub fn new(
+        client: Client,
+        election: &LeaderElection,
+        state_dir: Option<&Path>,
+        standing: watch::Sender<Standing>,
+    ) -> Self {
+        let witness_file = state_dir.map(|dir| dir.join(WITNESS_FILE));
+        // Without a witness nothing is skipped and the caches' own audit still runs.
+        let saved: Witness = witness_file
+            .as_ref()
+            .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok())
+            .unwrap_or_default();
+        let identity = format!("{}_{:012x}", election.name, fastrand::u64(..1 << 48));
+        Self {
+            api: Api::namespaced(client, &election.namespace),
+            name: election.lease.clone(),
+            request_timeout: election.duration / 3,
+            candidate: Candidate::new(identity, election, saved.clone()),
+            witness_file,
+            saved,
+            standing,
+        }
+    }
+
+    /// Campaigns, leads and follows; once `resign` is cancelled, releases the Lease and returns.
+    /// Until `warm` ends, other replicas get the first chance at a free Lease. Once `retiring` is
+    /// cancelled a Lease that is held is kept, but none is taken.
+    pub async fn run(
+        mut self,
+        warm: impl Future<Output = ()>,
+        retiring: CancellationToken,
+        resign: CancellationToken,
+    ) {
+        let changed = Notify::new();
+        let watching = watch_lease(self.api.clone(), self.name.clone(), self.candidate.period(), &changed);
+        tokio::select! {
+            () = self.campaign(warm, &changed, &retiring) => {}
+            () = watching => {}
+            () = resign.cancelled() => {}
+        }
+        self.candidate.resign();
+        self.publish();
+        let released = timeout(RELEASE_TIMEOUT, self.release()).await;
+        if let Err(error) = released.unwrap_or(Err(Error::Timeout(RELEASE_TIMEOUT))) {
+            warn!(lease = self.name, %error, "cannot release the Lease; it will run out instead");
+        }
+        self.save_witness().await;
+    }
+
+    async fn campaign(
+        &mut self,
+        warm: impl Future<Output = ()>,
+        changed: &Notify,
+        retiring: &CancellationToken,
+    ) {
+        let mut warm = pin!(warm.fuse());
+        let mut is_warm = false;
+        let mut last_error = None;
+        loop {
+            let started = Instant::now();
+            let next = match self.round(is_warm, retiring).await {
+                Ok(next) => {
+                    last_error = None;
+                    next
+                }
+                Err(Error::Overtaken) => started + self.candidate.period() / 20,
+                Err(error) => {
+                    let error = error.to_string();
+                    if last_error.as_ref() != Some(&error) {
+                        warn!(lease = self.name, error, "cannot read or write the Lease");
+                    }
+                    last_error = Some(error);
+                    started + self.candidate.period() / 2
+                }
+            };
+            self.save_witness().await;
+            tokio::select! {
+                () = sleep_until(next.into()) => {}
+                // The holder's own writes would wake it without end.
+                () = changed.notified(), if !self.candidate.holds() => {}
+                () = &mut warm => is_warm = true,
+            }
+        }
+    }
+
+    /// Reads, decides and perhaps writes. Gives the time of the next round.
+    async fn round(&mut self, warm: bool, retiring: &CancellationToken) -> Result<Instant, Error> {
+        let lease = self.read().await?;
+        let now = Instant::now();
+        if retiring.is_cancelled() && !self.candidate.holds() {
+            return Ok(now + self.candidate.period());
+        }
+        match self.candidate.decide(warm, now, Timestamp::now()) {
+            Step::Wait(until) => Ok(until),
+            Step::Write(record) => {
+                self.write(lease, &record).await?;
+                Ok(now + self.candidate.period())
+            }
+        }
+    }
+
+    /// Reads first even if the Lease seems another's: a write that was cut short may have taken it.
+    async fn release(&mut self) -> Result<(), Error> {
+        loop {
+            let lease = self.read().await?;
+            let Some(vacant) = self.candidate.resign() else { return Ok(()) };
+            match self.write(lease, &vacant).await {
+                Err(Error::Overtaken) => {}
+                done => return done,
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Lease>, Error> {
+        let lease = self.request(self.api.get_opt(&self.name)).await?;
+        self.candidate.read(lease.as_ref().map(Record::read), Instant::now());
+        self.publish();
+        Ok(lease)
+    }
+
+    async fn write(&mut self, read: Option<Lease>, record: &Record) -> Result<(), Error> {
+        let exists = read.is_some();
+        let mut lease = read.unwrap_or_default();
+        lease.metadata.name = Some(self.name.clone());
+        record.write(&mut lease);
+        let params = PostParams { field_manager: Some("doorbell".to_owned()), ..PostParams::default() };
+        let sent = Instant::now();
+        let written = if exists {
+            self.request(self.api.replace(&self.name, &params, &lease)).await?
+        } else {
+            self.request(self.api.create(&params, &lease)).await?
+        };
+        self.candidate.wrote(Record::read(&written), sent, Instant::now());
+        self.publish();
+        Ok(())
+    }
+
+    async fn request<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        match timeout(self.request_timeout, request).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => Err(Error::Overtaken),
+            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status.message)),
+            Ok(Err(error)) => Err(Error::Unreachable(error)),
+            Err(_) => Err(Error::Timeout(self.request_timeout)),
+        }
+    }
+
+    fn publish(&self) {
+        let next = self.candidate.standing();
+        self.standing.send_if_modified(|standing| {
+            if standing.leader != next.leader {
+                match &next.leader {
+                    Some(leader) => {
+                        info!(lease = self.name, holder = leader.holder, "the Lease has a new holder")
+                    }
+                    None => info!(lease = self.name, "the Lease is free"),
+                }
+            }
+            std::mem::replace(standing, next.clone()) != *next
+        });
+    }
+
+    async fn save_witness(&mut self) {
+        let Some(file) = self.witness_file.clone() else { return };
+        if self.saved == *self.candidate.witness() {
+            return;
+        }
+        self.saved = self.candidate.witness().clone();
+        let witness = self.saved.clone();
+        let saving = tokio::task::spawn_blocking(move || -> std::io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(Path::new(".")))?;
+            serde_json::to_writer(&mut draft, &witness)?;
+            draft.persist(&file)?;
+            Ok(())
+        });
+        // A stalled disk must not cost the Lease. Checkpoints report an unwritable folder loudly.
+        if let Ok(Ok(Err(error))) = timeout(self.candidate.period(), saving).await {
+            debug!(%error, "cannot save the Lease's witness");
+        }
+    }
+}
+
+/// Rings `changed` whenever the Lease may have changed. Only consistent reads are trusted for what it
+/// holds, so a watch that lags, breaks or is refused costs time and nothing else.
+async fn watch_lease(api: Api<Lease>, name: String, pause: Duration, changed: &Notify) {
+    let params = WatchParams::default().fields(&format!("metadata.name={name}")).timeout(WATCH_SECONDS);
+    loop {
+        let watch = async {
+            let mut events = pin!(api.watch(&params, "0").await?);
+            while let Some(event) = events.next().await {
+                if !matches!(event?, WatchEvent::Bookmark(_)) {
+                    changed.notify_one();
+                }
+            }
+            Ok::<_, kube::Error>(())
+        };
+        let earliest_retry = sleep(pause);
+        if let Ok(Err(error)) = timeout(Duration::from_secs(WATCH_SECONDS.into()), watch).await {
+            debug!(lease = name, %error, "the Lease's watch broke");
+        }
+        earliest_retry.await;
+    }
+}
