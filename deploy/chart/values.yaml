@@ -1,0 +1,118 @@
+# doorbell.yaml. The chart itself sets listen, webhookListen, tls, stateDir and leaderElection, and
+# derives the RBAC from the rest.
+config:
+  auth:
+    # Callers show a service-account token for this audience, and RBAC says what they may do.
+    kubernetes:
+      audience: doorbell
+  caches: []
+  controllers: []
+  receivers: []
+
+# Build the Dockerfile, push the image to your registry and name it here.
+image:
+  repository: doorbell
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+leaderElection:
+  # How long nothing runs after the leader crashes.
+  leaseDuration: 15s
+  # A Secret whose `key` entry signs requests between replicas. If empty, the chart makes one.
+  # Set it wherever the chart is rendered without the cluster (helm template, Argo CD), or each
+  # rendering makes a new key.
+  existingPeerSecret: ""
+
+# Secrets to mount, each at /secrets/<name>/<key>, for tokens and receivers in `config`.
+secrets: []
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager makes. The certificate must name
+  # <service>.<namespace>.svc, which replicas expect of each other.
+  existingSecret: ""
+
+# Use "[::]" in an IPv6 cluster.
+listenAddress: 0.0.0.0
+ports:
+  api: 8080
+  # Open only if `config` has receivers.
+  webhooks: 9292
+
+# Checkpoints let a replica start without listing. This turns the Deployment into a StatefulSet with
+# a volume for each replica.
+state:
+  enabled: false
+  size: 1Gi
+  storageClassName: ""
+
+serviceAccount:
+  create: true
+  # Defaults to the release's full name.
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+
+podDisruptionBudget:
+  # Made only for two replicas or more.
+  enabled: true
+
+# Exposes /webhooks/ on the webhook port, and nothing else.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  annotations: {}
+
+# Admits the other replicas and these NetworkPolicy peers, and nobody else. Egress is left open.
+networkPolicy:
+  enabled: false
+  apiFrom: []
+  webhooksFrom: []
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+  # Merged into the endpoint: `authorization`, `relabelings` and so on.
+  endpoint: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+fullnameOverride: ""
+env: []
+# Hooks can run here, on 127.0.0.1.
+extraContainers: []
+extraVolumes: []
+extraVolumeMounts: []
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# OpenShift chooses the user itself: set this to null there.
+runAsUser: 65532
