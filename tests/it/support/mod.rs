@@ -1,0 +1,21 @@
+//! What the tests share. Helpers panic rather than return errors.
+#![allow(dead_code, unused_imports)]
+
+mod account;
+mod app;
+mod cluster;
+#[path = "../../../src/testing/lifeline.rs"]
+mod lifeline;
+mod proxy;
+mod server;
+mod source;
+mod wait;
+
+pub use account::{Account, rule};
+pub use app::{App, app_crd};
+pub use cluster::{Cluster, private_plane_permit};
+pub(crate) use lifeline::{Lifeline, Process};
+pub use proxy::Proxy;
+pub use server::{Reply, Server, ServerBuilder, http_client};
+pub use source::Source;
+pub use wait::{DEADLINE, eventually, eventually_eq, eventually_some};
