@@ -5,17 +5,30 @@ use std::{fs, io};
 
 use rustix::process::Signal;
 
+use super::lifeline::Process;
 use super::{ControlPlane, Error, Part};
 
-/// A backup of etcd, kept for as long as the control plane that it was taken from.
+/// A backup of etcd.
 #[derive(Debug)]
 pub struct Snapshot(PathBuf);
+
+impl Snapshot {
+    /// The backup that [`ControlPlane::snapshot_etcd_to`] made in `folder`, perhaps in another process.
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self(folder.into())
+    }
+}
 
 /// Faults, for a private control plane.
 impl ControlPlane {
     /// Ends a part as a crash would. [`start_part`](Self::start_part) brings it back.
     pub fn kill(&self, part: Part) {
         self.running.lock().remove(&part);
+    }
+
+    /// A part's process ID, unless it was killed.
+    pub fn process_id(&self, part: Part) -> Option<u32> {
+        self.running.lock().get(&part).map(Process::id)
     }
 
     /// Suspends a part: its connections stay open and say nothing.
@@ -39,9 +52,14 @@ impl ControlPlane {
         self.etcd()?.compact().await.map_err(Error::during("compact etcd"))
     }
 
-    /// Backs etcd up, pausing it for a moment.
+    /// Backs etcd up, pausing it for a moment. The backup lasts as long as this control plane.
     pub async fn snapshot_etcd(&self) -> Result<Snapshot, Error> {
-        let snapshot = self.lifeline.dir().join(format!("snapshot-{:x}", fastrand::u64(..)));
+        self.snapshot_etcd_to(self.lifeline.dir().join(format!("snapshot-{:x}", fastrand::u64(..)))).await
+    }
+
+    /// Backs etcd up into a new folder, which stays.
+    pub async fn snapshot_etcd_to(&self, folder: impl Into<PathBuf>) -> Result<Snapshot, Error> {
+        let snapshot = folder.into();
         // A stopped etcd's files are what a crash would leave, and it recovers from those.
         self.freeze(Part::Etcd)?;
         let copied = copy(self.etcd_data(), snapshot.clone()).await;
