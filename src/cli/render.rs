@@ -1,0 +1,167 @@
+//! `doorbell render`
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde_json::{Map, Value, json};
+
+use crate::config::{Config, Controller, Key, Problems, Resource};
+use crate::reconcilers::template::{Fetcher, Inputs, Template, by_kind};
+use crate::yaml;
+
+/// Room for `kubectl get -o yaml` of a whole namespace.
+const MAX_INPUT_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The configuration
+    #[arg(short, long, env = "DOORBELL_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// The primary objects, as YAML or JSON; `-` is standard input
+    #[arg(value_name = "OBJECT", required_unless_present = "object")]
+    file: Option<PathBuf>,
+    /// The same as OBJECT
+    #[arg(short = 'f', long, value_name = "FILE", conflicts_with = "file")]
+    object: Option<PathBuf>,
+    /// Which controller, where several have this kind as their primary
+    #[arg(long, value_name = "NAME")]
+    controller: Option<String>,
+    /// Read a source's answer from a file instead of fetching it
+    #[arg(long, value_name = "NAME=FILE")]
+    source: Vec<String>,
+    /// Objects to take as the observed children
+    #[arg(long, value_name = "FILE")]
+    children: Vec<PathBuf>,
+    /// Objects to take as the watched objects
+    #[arg(long, value_name = "FILE")]
+    watched: Vec<PathBuf>,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = Config::load(&args.config)?;
+    let objects = read_objects(args.file.iter().chain(&args.object))?;
+    ensure!(!objects.is_empty(), "there is no object to render");
+    let (children, watched) = (read_objects(&args.children)?, read_objects(&args.watched)?);
+    for mut object in objects {
+        let controller = choose(&config, args.controller.as_deref(), &object)?;
+        let template = controller.compile_template(&Key::default(), &mut Problems::default());
+        let template = template.with_context(|| format!("`{}` has no template", controller.name))?;
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.entry("generation").or_insert(json!(1));
+            metadata.entry("uid").or_insert(json!("00000000-0000-0000-0000-000000000000"));
+        }
+        let children = by_kind(&object, &kinds(&controller.owns), &children);
+        let watched = by_kind(&object, &kinds(&controller.watches), &watched);
+        let sources = sources(&template, &args.source, &object, &watched).await?;
+        show(
+            &template,
+            Inputs { object: &object, sources: &sources, children: &children, watched: &watched },
+        )?;
+    }
+    Ok(())
+}
+
+/// Prints the children as a stream that kubectl accepts; all else is in comments.
+fn show(template: &Template, inputs: Inputs<'_>) -> anyhow::Result<()> {
+    let rendered = template.children(inputs)?;
+    for mut child in rendered.children {
+        if let (Some(namespace), Some(metadata)) =
+            (inputs.object["metadata"].get("namespace"), child["metadata"].as_object_mut())
+        {
+            let own = metadata.entry("namespace").or_insert_with(|| namespace.clone());
+            ensure!(own == namespace, "a child is in the namespace {own}, but its parent is in {namespace}");
+        }
+        super::print(format_args!("---\n{}", serde_saphyr::to_string(&child)?.trim_end_matches('\n')))?;
+    }
+    let mut notes = String::new();
+    for (child, condition) in rendered.waiting {
+        let kind = child["kind"].as_str().unwrap_or_default();
+        notes += &format!("{kind} {} waits for: {condition}\n", child["metadata"]["name"]);
+    }
+    match template.status(inputs) {
+        Ok(status) if status.is_empty() => {}
+        Ok(status) => notes += &serde_saphyr::to_string(&json!({"status": status}))?,
+        Err(error) if error.is_missing_field() => notes += &format!("no status from these inputs: {error}"),
+        Err(error) => return Err(error.into()),
+    }
+    notes.lines().try_for_each(|line| super::print(format_args!("# {line}")))
+}
+
+fn choose<'a>(config: &'a Config, name: Option<&str>, object: &Value) -> anyhow::Result<&'a Controller> {
+    let (api_version, kind) = (&object["apiVersion"], &object["kind"]);
+    let fits = |controller: &&Controller| {
+        let primary = &controller.primary;
+        let chosen = name.map_or(controller.template.is_some(), |name| name == controller.name);
+        chosen && *api_version == *primary.api_version && *kind == *primary.kind
+    };
+    match config.controllers.iter().filter(fits).collect::<Vec<_>>().as_slice() {
+        [one] => Ok(one),
+        [] => {
+            let which = name.map_or("with a template".to_owned(), |name| format!("named `{name}`"));
+            bail!("no controller {which} has the kind {kind} of {api_version} as its primary")
+        }
+        _ => bail!("several controllers have the kind {kind} as their primary; choose one with --controller"),
+    }
+}
+
+async fn sources(
+    template: &Template,
+    given: &[String],
+    object: &Value,
+    watched: &Value,
+) -> anyhow::Result<Value> {
+    let mut answers = Map::new();
+    for argument in given {
+        let (name, file) = argument.split_once('=').context("--source takes NAME=FILE")?;
+        let known = template.sources.iter().find(|(known, _)| known == name);
+        let (_, source) = known.with_context(|| format!("the template has no source `{name}`"))?;
+        let answer =
+            source.read_file(file, &read(Path::new(file))?).map_err(|error| anyhow!("{file}: {error}"))?;
+        answers.insert(name.to_owned(), answer);
+    }
+    for (name, source) in &template.sources {
+        if !answers.contains_key(name) {
+            let answer = async { Fetcher::new(name, source.clone())?.fetch(object, watched).await }.await;
+            let hint = |error| anyhow!("{error} (--source {name}=FILE reads it from a file)");
+            answers.insert(name.clone(), answer.map_err(hint)?);
+        }
+    }
+    Ok(answers.into())
+}
+
+fn kinds(resources: &[Resource]) -> Vec<(&str, &str)> {
+    resources.iter().map(|resource| (resource.api_version.as_str(), resource.kind.as_str())).collect()
+}
+
+/// Every object in the files, with the items of a `kubectl get` list taken out of it.
+fn read_objects<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for file in files {
+        let documents = yaml::decode(&read(file)?).and_then(|text| yaml::documents(&text));
+        let documents = documents.map_err(|e| anyhow!("{}:{}: {e}", file.display(), e.line.unwrap_or(1)))?;
+        for document in documents {
+            let items = document["items"].as_array().filter(|_| document["metadata"]["name"].is_null());
+            for object in items.cloned().unwrap_or_else(|| vec![document]) {
+                let whole = ["/apiVersion", "/kind", "/metadata/name"].map(|field| object.pointer(field));
+                let whole = whole.iter().all(|field| field.is_some_and(Value::is_string));
+                ensure!(whole, "{}: an object needs apiVersion, kind and metadata.name", file.display());
+                objects.push(object);
+            }
+        }
+    }
+    Ok(objects)
+}
+
+fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let cannot = || format!("cannot read {}", file.display());
+    let input: Box<dyn Read> = match file.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(File::open(file).with_context(cannot)?),
+    };
+    let mut bytes = Vec::new();
+    let length = input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes).with_context(cannot)?;
+    ensure!(length as u64 <= MAX_INPUT_BYTES, "{} is over {} MiB", file.display(), MAX_INPUT_BYTES >> 20);
+    Ok(bytes)
+}

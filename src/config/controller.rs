@@ -1,0 +1,71 @@
+//! An entry of `controllers`.
+
+use std::num::NonZeroUsize;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::scalars::or_empty;
+use super::template::Template;
+use super::{Duration, Key, Problems, Resource, Role};
+
+/// Reconciles the objects of one kind.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Controller {
+    /// Its name in URLs, metrics and the field manager `doorbell-<name>`.
+    pub(crate) name: String,
+    /// The objects to reconcile.
+    pub(crate) primary: Resource,
+    /// The kinds of children. A change to a child reconciles its parent.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(crate) owns: Vec<Resource>,
+    /// The kinds that a run may read. A change reconciles the objects that refer to it.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(crate) watches: Vec<Resource>,
+    /// How many objects run at once; 16 by default.
+    pub(crate) concurrency: Option<NonZeroUsize>,
+    /// How long one run may take; `60s` by default.
+    pub(crate) timeout: Option<Duration>,
+    /// How often every object runs though nothing changed; `10m` by default, `0s` for never.
+    pub(crate) resync: Option<Duration>,
+    /// The least time between two runs of one object; `0s` by default.
+    pub(crate) min_interval: Option<Duration>,
+    /// After a drained shutdown, run only what changed meanwhile. Needs a state folder.
+    #[serde(default)]
+    pub(crate) skip_unchanged_on_restart: bool,
+    /// Write `observedGeneration` and a `Ready` condition; by default, if the primary is a custom resource.
+    pub(crate) report_status: Option<bool>,
+    /// Make the children from a template.
+    pub(crate) template: Option<Template>,
+}
+
+impl Controller {
+    pub(super) fn check(&self, at: &Key, problems: &mut Problems) {
+        let reconcilers = [("template", self.template.is_some())];
+        if reconcilers.iter().filter(|(_, given)| *given).count() != 1 {
+            let names = reconcilers.map(|(name, _)| format!("`{name}`")).join(", ");
+            problems.add(at, format!("a controller needs exactly one of {names}"));
+        }
+        if self.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            problems.add(&at.key("timeout"), "no run could finish in no time");
+        }
+        for (position, (at, owned)) in at.key("owns").items(&self.owns).enumerate() {
+            let same_kind = |other: &Resource| other.group() == owned.group() && other.kind == owned.kind;
+            if self.owns[..position].iter().any(same_kind) {
+                problems.add(&at, format!("duplicate kind: {} is already in `owns`", owned.kind));
+            }
+        }
+        self.compile_template(at, problems);
+    }
+
+    pub(super) fn resources<'a>(
+        &'a self,
+        at: &Key,
+    ) -> impl Iterator<Item = (Key, Role, &'a Resource)> + use<'a> {
+        let owned = at.key("owns").items(&self.owns).map(|(at, resource)| (at, Role::Owned, resource));
+        let watched =
+            at.key("watches").items(&self.watches).map(|(at, resource)| (at, Role::Watched, resource));
+        [(at.key("primary"), Role::Primary, &self.primary)].into_iter().chain(owned).chain(watched)
+    }
+}

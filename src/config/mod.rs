@@ -1,0 +1,81 @@
+//! `doorbell.yaml`: its shape, its rules, and the library calls that it stands for.
+//!
+//! Each section has a file with its type and a `check`. Serde finds what is wrong with the shape; `check`
+//! reports the rest to [`Problems`] under a [`Key`], and both come out with a file and a line.
+
+mod controller;
+mod lines;
+mod load;
+mod problems;
+mod resource;
+mod scalars;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::net::Ipv4Addr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use self::controller::Controller;
+pub(crate) use self::problems::{Key, Problems};
+pub(crate) use self::resource::{Resource, Role};
+use self::scalars::or_empty;
+pub(crate) use self::scalars::{Address, Duration, FilePath, Size};
+
+/// The configuration of a Doorbell server.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a map of settings")]
+pub(crate) struct Config {
+    /// Where the HTTP API listens; `127.0.0.1:8080` by default. Beyond loopback it needs `auth`.
+    #[serde(default = "default_listen")]
+    pub(crate) listen: Address,
+    /// A folder for checkpoints, which let a restart resume its watches.
+    pub(crate) state_dir: Option<FilePath>,
+    /// How long a shutdown waits for runs to finish; `25s` by default.
+    #[serde(default = "Duration::seconds::<25>")]
+    pub(crate) drain_timeout: Duration,
+    /// Resources that are watched for REST readers alone.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(crate) caches: Vec<Resource>,
+    /// What is reconciled, and how.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(crate) controllers: Vec<Controller>,
+}
+
+fn default_listen() -> Address {
+    Address((Ipv4Addr::LOCALHOST, 8080).into())
+}
+
+impl Config {
+    fn check(&self, problems: &mut Problems) {
+        let root = Key::default();
+        if self.controllers.is_empty() && self.caches.is_empty() {
+            problems.add(&root, "there is nothing to do: add `controllers` or `caches`");
+        }
+        if !self.listen.0.ip().is_loopback() {
+            problems
+                .add(&root.key("listen"), format!("{} is not loopback, so it needs `auth`", self.listen.0));
+        }
+        let controllers = root.key("controllers");
+        problems
+            .check_names(&controllers, self.controllers.iter().map(|controller| controller.name.as_str()));
+        for (at, controller) in controllers.items(&self.controllers) {
+            controller.check(&at, problems);
+        }
+        let resources = self.resources();
+        for (at, role, resource) in &resources {
+            resource.check(at, *role, problems);
+        }
+        resource::check_cache_names(&resources, problems);
+    }
+
+    /// Every place that names a resource.
+    pub(crate) fn resources(&self) -> Vec<(Key, Role, &Resource)> {
+        let root = Key::default();
+        let caches = root.key("caches").items(&self.caches).map(|(at, cache)| (at, Role::Cache, cache));
+        let controllers = root.key("controllers").items(&self.controllers);
+        caches.chain(controllers.flat_map(|(at, controller)| controller.resources(&at))).collect()
+    }
+}

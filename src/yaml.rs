@@ -1,0 +1,45 @@
+//! YAML as people save it, read into JSON values.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+use serde_saphyr::{UserMessageFormatter, options};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct YamlError {
+    pub(crate) line: Option<usize>,
+    /// May quote the input.
+    pub(crate) message: String,
+}
+
+/// The text of a file in UTF-8 or, as Windows PowerShell writes it, UTF-16; without a byte order mark.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        let broken = |_| YamlError { line: None, message: "this is not valid UTF-16 text".to_owned() };
+        String::from_utf16(&units).map(Cow::Owned).map_err(broken)
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
+            let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+            YamlError {
+                line: Some(line),
+                message: "this is not UTF-8 text; save the file as UTF-8".to_owned(),
+            }
+        }),
+    }
+}
+
+/// The documents that are not empty. The parser's own limits on depth and on aliases apply.
+pub(crate) fn documents(text: &str) -> Result<Vec<Value>, YamlError> {
+    // `no` and `on` stay words, as in YAML 1.2, but `defaultMode: 0644` is octal, as it is for kubectl.
+    let options = options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let message = error.render_with_formatter(&UserMessageFormatter);
+        let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
+        YamlError { line: error.location().map(|at| at.line() as usize), message: message.to_owned() }
+    })
+}
