@@ -1,0 +1,173 @@
+//! Calls to the API server on kube's client, each with a deadline.
+//!
+//! kube's own request helpers log a body that they cannot decode, which may be a Secret, and drop
+//! `Retry-After`; these do neither.
+
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::{Client, client::Body, core::Status};
+use serde::de::DeserializeOwned;
+
+use super::Kind;
+use crate::text;
+
+/// For calls about one object.
+pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(10);
+/// A write may pass admission webhooks, which get up to 30 s.
+const WRITE_DEADLINE: Duration = Duration::from_secs(40);
+/// A page of 500 objects of the largest size that etcd takes by default fits.
+const MAX_ANSWER_BYTES: usize = 1 << 30;
+const MAX_ERROR_BYTES: usize = 1 << 20;
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const METADATA_ITEM: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+pub(crate) const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("the API server answered {code} {reason}: {message}")]
+    Refused { code: u16, reason: String, message: String, retry_after: Option<Duration> },
+    #[error("the API server does not serve {0}: not found; is its CRD installed?")]
+    NotServed(Kind),
+    #[error("{0} is cluster-scoped, so it cannot be watched by namespace")]
+    NotNamespaced(Kind),
+    #[error("the connection to the API server failed: {0}")]
+    Connection(String),
+    #[error("timed out: the API server gave no answer within {} s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("the API server's answer is unreadable: {0}")]
+    Unreadable(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Refused { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+
+    /// From a `Status`, or from plain text, which a deleted CRD answers with.
+    pub(super) fn refused(http_code: Option<u16>, body: &[u8], retry_after: Option<Duration>) -> Self {
+        let status = serde_json::from_slice::<Status>(body)
+            .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(body).trim(), ""));
+        let advised =
+            status.details.map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+        Self::Refused {
+            code: http_code.unwrap_or(status.code),
+            reason: status.reason,
+            message: text::clipped(status.message),
+            retry_after: retry_after.or(advised.map(|seconds| Duration::from_secs(seconds.into()))),
+        }
+    }
+
+    pub(super) fn connection(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Connection(text::error_chain(error))
+    }
+
+    /// Leaves out serde's own words, which may quote a value.
+    pub(super) fn unreadable(error: &serde_json::Error) -> Self {
+        Self::Unreadable(format!("unexpected JSON at byte {}", error.column()))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ApiClient(Client);
+
+impl ApiClient {
+    pub fn new(client: Client) -> Self {
+        Self(client)
+    }
+
+    /// A consistent read.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        decode(&self.read(path, JSON, CALL_DEADLINE).await?)
+    }
+
+    /// Any call with a JSON body, whose form (a kind of patch, say) is named by `content_type`.
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &serde_json::Value,
+    ) -> Result<T, ApiError> {
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let call = async {
+            let answer = self.send(request, JSON, body.to_string().into_bytes().into()).await?;
+            collect(answer, MAX_ANSWER_BYTES).await
+        };
+        decode(&within(WRITE_DEADLINE, call).await?)
+    }
+
+    pub(super) async fn read(
+        &self,
+        path: &str,
+        accept: &str,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, ApiError> {
+        let call = async {
+            let answer = self.send(Request::get(path), accept, Body::empty()).await?;
+            collect(answer, MAX_ANSWER_BYTES).await
+        };
+        within(deadline, call).await
+    }
+
+    /// Opens an endless answer. The caller sets the deadline for reading it.
+    pub(super) async fn stream(&self, path: &str, accept: &str) -> Result<Body, ApiError> {
+        let request = Request::get(path).header(header::ACCEPT_ENCODING, "identity");
+        within(CALL_DEADLINE, self.send(request, accept, Body::empty())).await
+    }
+
+    async fn send(
+        &self,
+        request: http::request::Builder,
+        accept: &str,
+        body: Body,
+    ) -> Result<Body, ApiError> {
+        let request =
+            request.header(header::ACCEPT, accept).body(body).map_err(|e| ApiError::connection(&e))?;
+        let response = self.0.send(request).await.map_err(|error| ApiError::connection(&error))?;
+        let (parts, body) = response.into_parts();
+        if parts.status.is_success() {
+            return Ok(body);
+        }
+        let seconds =
+            parts.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let body = collect(body, MAX_ERROR_BYTES).await?;
+        Err(ApiError::refused(Some(parts.status.as_u16()), &body, seconds.map(Duration::from_secs)))
+    }
+}
+
+pub(super) async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    tokio::time::timeout(deadline, call).await.unwrap_or(Err(ApiError::TimedOut(deadline)))
+}
+
+async fn collect(mut body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(|error| ApiError::connection(&error))?.data_ref() {
+            if bytes.len() + data.len() > limit {
+                return Err(ApiError::Unreadable(format!("it is longer than {limit} bytes")));
+            }
+            bytes.extend_from_slice(data);
+        }
+    }
+    Ok(bytes)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(bytes).map_err(|error| ApiError::unreadable(&error))
+}

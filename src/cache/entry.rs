@@ -1,0 +1,96 @@
+//! One cached object: a small parsed header beside its packed JSON.
+
+use std::{borrow::Cow, sync::Arc};
+
+use compact_str::CompactString;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{Kind, Labels, ObjectKey, Version, kind::group_of, packing::Packed, redact::redact, wire};
+
+pub(crate) struct Entry {
+    pub key: ObjectKey,
+    pub uid: Box<str>,
+    pub version: Version,
+    pub generation: Option<i64>,
+    pub finalizers: u16,
+    pub labels: Arc<Labels>,
+    pub owners: Arc<Vec<Owner>>,
+    pub(super) secrecy: Secrecy,
+    pub(super) too_deep: bool,
+    pub(super) body: Packed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Secrecy {
+    Public,
+    /// A whole Secret.
+    Secret,
+    /// A whole Secret that came from a checkpoint, which has no values.
+    Withheld,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Owner {
+    api_version: CompactString,
+    kind: CompactString,
+    pub name: CompactString,
+    pub uid: Arc<str>,
+}
+
+impl Owner {
+    /// In any version of its group.
+    pub fn is(&self, kind: &Kind) -> bool {
+        self.kind == kind.kind && group_of(&self.api_version) == kind.group()
+    }
+}
+
+impl Entry {
+    /// The JSON that may leave the process.
+    pub fn public_json(&self) -> Cow<'_, [u8]> {
+        match self.secrecy {
+            Secrecy::Secret => Cow::Owned(redact(&self.body.unpack())),
+            Secrecy::Public | Secrecy::Withheld => self.body.unpack(),
+        }
+    }
+
+    /// The whole object, a Secret's values included.
+    pub(super) fn decode<K: DeserializeOwned>(&self) -> Result<K, String> {
+        if self.too_deep {
+            return Err(Self::too_deep_message());
+        }
+        let json = self.body.unpack();
+        serde_json::from_slice(&json).map_err(|error| {
+            // Tracking the path is slow, so it is left to a second attempt.
+            let tracked =
+                serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_slice(&json));
+            let path = tracked.err().map(|error| error.path().to_string()).unwrap_or_default();
+            match self.secrecy {
+                Secrecy::Public => crate::text::clipped(format!("{path}: {error}")),
+                Secrecy::Secret | Secrecy::Withheld => format!("{path} does not fit the type"),
+            }
+        })
+    }
+
+    pub(super) fn too_deep_message() -> String {
+        format!("it is nested more than {} levels deep", wire::MAX_DEPTH)
+    }
+
+    /// Roughly the memory that it takes.
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.key.name().len() + self.uid.len() + self.body.size()
+    }
+
+    /// Whether `json` says what this entry says. The same uid and version do not settle that: a new
+    /// default in a CRD, or a restored etcd, changes the content under them.
+    pub(super) fn has_content(&self, json: &[u8]) -> bool {
+        let own = self.body.unpack();
+        let value = |json: &[u8]| serde_json::from_slice::<serde_json::Value>(json).ok();
+        *own == *json || value(&own).is_some_and(|own| Some(own) == value(json))
+    }
+
+    /// Whether this is the Secret that `earlier` stood in for.
+    pub(super) fn completes(&self, earlier: &Self) -> bool {
+        earlier.secrecy == Secrecy::Withheld && (&self.uid, &self.version) == (&earlier.uid, &earlier.version)
+    }
+}

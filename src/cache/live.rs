@@ -1,0 +1,154 @@
+//! Reading past the cache, for when it may be behind what its reader knows.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    ApiError, Cache, Entry, Filter, ObjectKey, Stamp, Version,
+    source::{Detail, Source},
+};
+
+impl Cache {
+    /// The source that would hold `key`, or `None` if the scope rules that out.
+    fn source_of<'a>(&'a self, key: &'a ObjectKey) -> Result<Option<Source<'a>>, ApiError> {
+        let source = self.source(key.namespace())?;
+        let possible = source.resource.namespaced == key.namespace().is_some()
+            && self.selection.watch_of(key.namespace()).is_some()
+            && ObjectKey::checked(key.namespace(), key.name()).is_ok();
+        Ok(possible.then_some(source))
+    }
+
+    /// The object as it is now, if it is in scope. The view is left to its watch.
+    pub async fn read_live(&self, key: &ObjectKey) -> Result<Option<Arc<Entry>>, ApiError> {
+        let Some(source) = self.source_of(key)? else { return Ok(None) };
+        source.one(key.name(), source.detail(), |json| self.take(json)).await
+    }
+
+    /// As [`Self::read_live`], for its uid and version alone.
+    pub async fn stamp_live(&self, key: &ObjectKey) -> Result<Option<Stamp>, ApiError> {
+        let Some(source) = self.source_of(key)? else { return Ok(None) };
+        source.one(key.name(), Detail::Metadata, Stamp::read).await
+    }
+
+    /// The objects in scope that pass a filter now.
+    pub async fn keys_live(&self, filter: &Filter) -> Result<Vec<ObjectKey>, ApiError> {
+        let namespaces = match filter.namespace.as_deref() {
+            None => self.selection.watches(),
+            wanted if self.selection.watch_of(wanted).is_some() => vec![wanted],
+            _ => Vec::new(),
+        };
+        let mut keys = Vec::new();
+        for namespace in namespaces {
+            let source = self.source(namespace)?;
+            if source.resource.namespaced || namespace.is_none() {
+                let note = |json: &str| Stamp::read(json).map(|stamp| keys.push(stamp.key));
+                source.list(Detail::Metadata, &filter.labels, note).await?;
+            }
+        }
+        Ok(keys)
+    }
+}
+
+/// A state of an object that is known to have been reached, and that a cache has to reflect.
+#[derive(Clone)]
+pub(crate) struct Expectation {
+    pub cache: Arc<Cache>,
+    pub key: ObjectKey,
+    pub state: Expected,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Expected {
+    /// At this version or a later one.
+    Version(Version),
+    /// Deleted or out of scope: the object of this uid, or any of that name.
+    Gone(Option<Box<str>>),
+    /// The cache holds a version that the cluster does not, so only a live read will do.
+    Unknown,
+}
+
+impl Expectation {
+    pub fn is_met(&self) -> bool {
+        let view = self.cache.view.read();
+        let held = view.get(&self.key);
+        match &self.state {
+            Expected::Version(version) => {
+                let watch = self.cache.selection.watch_of(self.key.namespace());
+                let position = watch.and_then(|watch| view.positions[watch].as_ref());
+                held.is_some_and(|held| held.version >= *version) || position.is_some_and(|at| at >= version)
+            }
+            Expected::Gone(uid) => held.is_none_or(|held| uid.as_ref().is_some_and(|uid| *uid != held.uid)),
+            Expected::Unknown => false,
+        }
+    }
+
+    /// Waits up to `patience` for the cache to meet every expectation.
+    pub async fn await_all(expectations: &[Self], patience: Duration) {
+        let wait = async {
+            for expectation in expectations.iter().filter(|it| it.state != Expected::Unknown && !it.is_met())
+            {
+                let mut changes = expectation.cache.changes();
+                while !expectation.is_met() {
+                    _ = changes.changed().await;
+                }
+            }
+        };
+        _ = tokio::time::timeout(patience, wait).await;
+    }
+}
+
+/// Objects read live, which one task sees in place of what the caches hold.
+#[derive(Default)]
+pub(crate) struct Overlay(Vec<(Arc<Cache>, ObjectKey, Option<Arc<Entry>>)>);
+
+tokio::task_local! {
+    static OVERLAY: Overlay;
+}
+
+impl Overlay {
+    /// Reads an object live, and gives what the cache must reach before it is trusted for it again.
+    pub async fn read(&mut self, cache: &Arc<Cache>, key: &ObjectKey) -> Result<Expectation, ApiError> {
+        if self.find(cache, key).is_none() {
+            self.0.push((cache.clone(), key.clone(), cache.read_live(key).await?));
+        }
+        let found = self.find(cache, key).cloned().flatten();
+        let state = found.map_or(Expected::Gone(None), |entry| Expected::Version(entry.version.clone()));
+        Ok(Expectation { cache: cache.clone(), key: key.clone(), state })
+    }
+
+    fn find(&self, cache: &Arc<Cache>, key: &ObjectKey) -> Option<&Option<Arc<Entry>>> {
+        self.0
+            .iter()
+            .find(|(owner, read, _)| Arc::ptr_eq(owner, cache) && read == key)
+            .map(|(.., entry)| entry)
+    }
+
+    pub fn get(&self, cache: &Arc<Cache>, key: &ObjectKey) -> Option<Arc<Entry>> {
+        self.find(cache, key).cloned().unwrap_or_else(|| cache.held(key))
+    }
+
+    /// Makes this the overlay of everything that `task` reads through a store.
+    pub async fn around<T>(self, task: impl Future<Output = T>) -> T {
+        OVERLAY.scope(self, task).await
+    }
+
+    pub(super) fn current_get(cache: &Arc<Cache>, key: &ObjectKey) -> Option<Arc<Entry>> {
+        OVERLAY.try_with(|overlay| overlay.get(cache, key)).unwrap_or_else(|_| cache.held(key))
+    }
+
+    /// Corrects the result of a lookup, for which `belongs` is the test.
+    pub(super) fn amend(
+        cache: &Arc<Cache>,
+        mut found: Vec<Arc<Entry>>,
+        belongs: impl Fn(&Arc<Entry>) -> bool,
+    ) -> Vec<Arc<Entry>> {
+        _ = OVERLAY.try_with(|overlay| {
+            for (_, key, entry) in overlay.0.iter().filter(|(owner, ..)| Arc::ptr_eq(owner, cache)) {
+                found.retain(|held| held.key != *key);
+                if let Some(entry) = entry.as_ref().filter(|entry| belongs(entry)) {
+                    found.insert(found.partition_point(|held| held.key < *key), entry.clone());
+                }
+            }
+        });
+        found
+    }
+}

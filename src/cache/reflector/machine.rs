@@ -1,0 +1,270 @@
+//! The reflector's decisions: what came of one step gives the next. Pure; time is passed in.
+
+use std::time::{Duration, Instant};
+
+use super::audit::{Findings, Gap};
+use crate::{
+    backoff::Backoff,
+    cache::{ApiError, ObjectKey, Version},
+};
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(200), cap: Duration::from_secs(30) };
+/// Bounds what a mistaken `Retry-After` can cost.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// Watches are short, since their end is the only sign of life that a quiet kind gives.
+const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 20..=25;
+/// News of a rewind within this time of our own finding is about the same rewind.
+const SAME_REWIND: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::cache) enum Step {
+    /// Replace the view with a full list.
+    List { streaming: bool },
+    /// Compare the view with a metadata list.
+    Audit,
+    /// Ask for the store's revision.
+    Probe,
+    /// Apply events for so long.
+    Watch(Duration),
+    /// Wait so long for an event, but take it only as a hint to list.
+    Listen(Duration),
+}
+
+/// What a reflector can be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Command {
+    Relist,
+    /// Another cache, or the Lease, has proved a rewind.
+    Rewound,
+}
+
+#[derive(Debug)]
+pub(in crate::cache) enum Outcome {
+    /// `echoes_hint`: the list has the very state that the last `Listen` heard of.
+    Listed {
+        revision: Version,
+        contradicted: bool,
+        echoes_hint: bool,
+    },
+    Audited {
+        revision: Version,
+        findings: Findings,
+    },
+    Probed {
+        revision: Version,
+    },
+    /// The watch ran its time, or was closed early.
+    Watched {
+        early: bool,
+    },
+    Listened {
+        heard: bool,
+    },
+    Failed(ApiError),
+    Told(Command),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(in crate::cache) struct Plan {
+    pub pause: Duration,
+    pub step: Step,
+    /// A rewind has just come to light: say so.
+    pub rewound: bool,
+    /// The list just made is the first since a rewind: run everything again.
+    pub recovered: bool,
+}
+
+pub(in crate::cache) struct Machine {
+    step: Step,
+    position: Option<Version>,
+    /// The highest revision seen since the last rewind.
+    highest: Option<Version>,
+    /// After a rewind, the end of the abandoned history. An API server that was not restarted replays
+    /// that history and drops real events up to here, so its watches are only listened to until the
+    /// store has passed it or a watch has told the truth.
+    horizon: Option<Version>,
+    rewound_at: Option<Instant>,
+    recovering: bool,
+    gap: Gap,
+    /// Steps that went wrong since the last watch that went well.
+    setbacks: u32,
+    streaming: bool,
+    compared_at: Instant,
+    rng: fastrand::Rng,
+}
+
+impl Machine {
+    /// `restored` is a checkpoint's version; `must_list` says that its objects are not whole.
+    pub fn new(restored: Option<Version>, must_list: bool, streaming: bool, seed: u64, now: Instant) -> Self {
+        Self {
+            step: if restored.is_some() && !must_list { Step::Audit } else { Step::List { streaming } },
+            highest: restored.clone(),
+            position: restored,
+            horizon: None,
+            rewound_at: None,
+            recovering: false,
+            gap: Gap::default(),
+            setbacks: 0,
+            streaming,
+            compared_at: now,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn step(&self) -> Step {
+        self.step
+    }
+
+    pub fn position(&self) -> Option<&Version> {
+        self.position.as_ref()
+    }
+
+    /// Whether the watch has yet to deliver something that the last audit listed.
+    pub fn is_behind(&self) -> bool {
+        !self.gap.is_closed()
+    }
+
+    /// An event or bookmark was applied.
+    pub fn advance(&mut self, version: &Version, object: Option<(&ObjectKey, bool)>) {
+        if let Some((key, deleted)) = object {
+            self.gap.saw(key, version, deleted);
+        }
+        self.position = Some(version.clone());
+        self.raise_highest(version);
+    }
+
+    /// Decides on the next step. `objects` is the size of the view, which sets the pace of audits.
+    pub fn next(&mut self, outcome: Outcome, objects: usize, now: Instant) -> Plan {
+        let mut plan = Plan { pause: Duration::ZERO, step: self.step, rewound: false, recovered: false };
+        plan.step = match outcome {
+            Outcome::Listed { revision, contradicted, echoes_hint } => {
+                plan.rewound = self.judge(&revision, contradicted, now);
+                plan.recovered = std::mem::take(&mut self.recovering);
+                if echoes_hint || self.horizon.as_ref().is_some_and(|horizon| revision > *horizon) {
+                    self.horizon = None;
+                }
+                if self.horizon.is_some() && !plan.recovered {
+                    plan.pause = poll_interval(objects);
+                }
+                (self.position, self.gap, self.compared_at) = (Some(revision), Gap::default(), now);
+                self.follow(objects)
+            }
+            Outcome::Audited { revision, findings } => {
+                plan.rewound = self.judge(&revision, findings.contradicted, now);
+                (self.gap, self.compared_at) = (findings.gap, now);
+                match &self.horizon {
+                    Some(horizon) if self.recovering || self.is_behind() || revision > *horizon => {
+                        self.list()
+                    }
+                    _ => self.follow(objects),
+                }
+            }
+            Outcome::Probed { revision } => {
+                plan.rewound = self.judge(&revision, false, now);
+                if plan.rewound { self.list() } else { self.follow(objects) }
+            }
+            Outcome::Watched { .. } if self.is_behind() => self.list(),
+            Outcome::Watched { early: true } => {
+                plan.pause = self.setback();
+                Step::Audit
+            }
+            Outcome::Watched { early: false } => {
+                self.setbacks = 0;
+                let due = now >= self.compared_at + audit_interval(objects);
+                if due { Step::Audit } else { Step::Probe }
+            }
+            Outcome::Listened { heard } => {
+                self.setbacks = 0;
+                if heard { self.list() } else { Step::Audit }
+            }
+            Outcome::Failed(error) => {
+                plan.pause = self.setback().max(error.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER));
+                self.after_failure(&error)
+            }
+            Outcome::Told(command) => {
+                let known = self.rewound_at.is_some_and(|at| now < at + SAME_REWIND);
+                if command == Command::Rewound && !known && self.position.is_some() {
+                    self.rewind(now);
+                    plan.rewound = true;
+                }
+                self.list()
+            }
+        };
+        self.step = plan.step;
+        plan
+    }
+
+    fn after_failure(&mut self, error: &ApiError) -> Step {
+        match (self.step, error.code()) {
+            (Step::List { streaming }, code) => {
+                let cannot_stream = matches!(error, ApiError::TimedOut(_) | ApiError::Unreadable(_))
+                    || code.is_some_and(|code| !matches!(code, 401 | 403 | 404 | 429));
+                self.streaming &= !(streaming && cannot_stream);
+                Step::List { streaming: false }
+            }
+            (_, Some(410)) => self.list(),
+            // Being told to slow down is no outage, and an audit would add to the load.
+            (step, Some(429)) => step,
+            _ => Step::Audit,
+        }
+    }
+
+    /// Whether a current read proves a rewind that is not yet known.
+    fn judge(&mut self, revision: &Version, contradicted: bool, now: Instant) -> bool {
+        let fell = self.highest.as_ref().is_some_and(|highest| revision < highest);
+        let proved = !self.recovering && (fell || contradicted);
+        if proved {
+            self.rewind(now);
+        }
+        self.highest = Some(revision.clone());
+        proved
+    }
+
+    fn rewind(&mut self, now: Instant) {
+        if !self
+            .horizon
+            .as_ref()
+            .zip(self.highest.as_ref())
+            .is_some_and(|(horizon, highest)| horizon > highest)
+        {
+            self.horizon = self.highest.clone();
+        }
+        (self.rewound_at, self.recovering) = (Some(now), true);
+    }
+
+    fn raise_highest(&mut self, version: &Version) {
+        if !self.highest.as_ref().is_some_and(|highest| highest > version) {
+            self.highest = Some(version.clone());
+        }
+    }
+
+    fn setback(&mut self) -> Duration {
+        self.setbacks = self.setbacks.saturating_add(1);
+        RETRY.after(self.setbacks, &mut self.rng)
+    }
+
+    fn list(&self) -> Step {
+        // A streaming list comes from the server's cache, which a rewind may have left wrong.
+        Step::List { streaming: self.streaming && self.horizon.is_none() }
+    }
+
+    fn follow(&mut self, objects: usize) -> Step {
+        match self.horizon {
+            Some(_) => Step::Listen(poll_interval(objects)),
+            None => Step::Watch(Duration::from_secs(self.rng.u64(WATCH_SECONDS))),
+        }
+    }
+}
+
+/// A restore can pass unseen between two probes, so audits recur, at about 17 objects a second.
+fn audit_interval(objects: usize) -> Duration {
+    per_object(objects, Duration::from_millis(60)).min(Duration::from_secs(3600))
+}
+
+fn poll_interval(objects: usize) -> Duration {
+    per_object(objects, Duration::from_millis(1)).clamp(Duration::from_secs(2), Duration::from_secs(20))
+}
+
+fn per_object(objects: usize, each: Duration) -> Duration {
+    each.saturating_mul(objects.try_into().unwrap_or(u32::MAX))
+}

@@ -1,0 +1,287 @@
+//! Keeps one watch's part of a cache equal to the cluster. This file does the I/O; `machine` decides.
+
+mod audit;
+mod machine;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::{
+    sync::broadcast,
+    time::{Instant, sleep, timeout_at},
+};
+
+pub(crate) use self::machine::Command;
+use self::{
+    audit::Audit,
+    machine::{Machine, Outcome, Step},
+};
+use super::{
+    ApiError, Cache, Entry, LabelSelector, Stamp, Version, WatchState,
+    api::within,
+    source::{Detail, Event, PAGE_DEADLINE, Source},
+    status::WatchStatus,
+};
+
+/// How long past its time a watch may stay open before the connection counts as frozen.
+const WATCH_GRACE: Duration = Duration::from_secs(5);
+/// How long a watch that owes events may be silent before a list is made instead.
+const CATCH_UP_SILENCE: Duration = Duration::from_secs(3);
+const STREAMING_LIST_LENGTH: Duration = Duration::from_secs(600);
+
+pub(super) struct Reflector {
+    cache: Arc<Cache>,
+    /// Which of the cache's watches this is.
+    watch: usize,
+    machine: Machine,
+    /// What the last `Listen` heard of.
+    hint: Option<Stamp>,
+    /// Whether the last watch ended before its time.
+    broken: bool,
+}
+
+impl Reflector {
+    pub fn new(cache: Arc<Cache>, watch: usize) -> Self {
+        let restored = cache.view.read().positions[watch].clone();
+        let (must_list, streaming) = (cache.selection.holds_secrets(), cache.storage().streaming_list);
+        let machine =
+            Machine::new(restored, must_list, streaming, fastrand::u64(..), Instant::now().into_std());
+        Self { cache, watch, machine, hint: None, broken: false }
+    }
+
+    /// Runs until dropped. `on_rewind` hears of the rewinds that this reflector finds by itself.
+    pub async fn run(mut self, mut commands: broadcast::Receiver<Command>, on_rewind: impl Fn()) {
+        let mut pause = Duration::ZERO;
+        loop {
+            // A list is never interrupted, so that a stream of commands cannot keep it from ending.
+            let interruptible = !matches!(self.machine.step(), Step::List { .. });
+            let outcome = tokio::select! {
+                outcome = self.perform(pause) => outcome,
+                command = next_command(&mut commands), if interruptible => Outcome::Told(command),
+            };
+            let told = matches!(outcome, Outcome::Told(_));
+            self.report(&outcome);
+            let objects = self.cache.len();
+            let plan = self.machine.next(outcome, objects, Instant::now().into_std());
+            if plan.rewound {
+                tracing::warn!(
+                    cache = self.cache.name(),
+                    "the cluster went back in time (a rewind); listing again"
+                );
+                self.count("doorbell_cache_rewinds_total", |status| status.progress.rewinds += 1);
+                if !told {
+                    on_rewind();
+                }
+            }
+            if plan.recovered {
+                self.cache.announce_rewind();
+            }
+            pause = plan.pause;
+        }
+    }
+
+    async fn perform(&mut self, pause: Duration) -> Outcome {
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        self.try_step().await.unwrap_or_else(Outcome::Failed)
+    }
+
+    async fn try_step(&mut self) -> Result<Outcome, ApiError> {
+        let (cache, step) = (self.cache.clone(), self.machine.step());
+        // A CRD may have come back with another plural or scope.
+        if matches!(step, Step::List { .. }) || self.broken || cache.resource().is_none() {
+            cache.discover().await?;
+        }
+        let source = cache.source(cache.selection.watches()[self.watch])?;
+        match step {
+            Step::List { streaming } => self.list(&source, streaming).await,
+            Step::Audit => self.audit(&source).await,
+            Step::Probe => Ok(Outcome::Probed { revision: source.revision().await? }),
+            Step::Watch(length) => self.follow(&source, length).await,
+            Step::Listen(length) => self.listen(&source, length).await,
+        }
+    }
+
+    fn position(&self) -> Version {
+        self.machine.position().cloned().unwrap_or_default()
+    }
+
+    async fn list(&mut self, source: &Source<'_>, streaming: bool) -> Result<Outcome, ApiError> {
+        self.update(|status| status.progress.state = status.progress.state.max(WatchState::Listing));
+        let (cache, position) = (&self.cache, self.position());
+        let (mut listed, mut contradicted) = (Vec::<Arc<Entry>>::new(), false);
+        let take = |json: &str| {
+            let entry = cache.take(json)?;
+            contradicted |= audit::contradicts(&position, cache.held(&entry.key).as_deref(), &entry);
+            listed.push(entry);
+            Ok(())
+        };
+        let revision = if streaming {
+            stream_list(source, take).await?
+        } else {
+            source.list(source.detail(), &LabelSelector::default(), take).await?
+        };
+        let echoes =
+            |hint: Stamp| listed.iter().any(|entry| entry.key == hint.key && entry.version == hint.version);
+        let echoes_hint = self.hint.take().is_some_and(echoes);
+        tracing::info!(cache = cache.name(), namespace = source.namespace, objects = listed.len(), "listed");
+        cache.replace(self.watch, listed, &revision);
+        self.count("doorbell_cache_lists_total", |status| {
+            status.progress.lists += 1;
+            status.complete = true;
+        });
+        Ok(Outcome::Listed { revision, contradicted, echoes_hint })
+    }
+
+    async fn audit(&self, source: &Source<'_>) -> Result<Outcome, ApiError> {
+        let mut audit =
+            Audit::new(self.position(), self.cache.view.read().range(source.namespace, None).cloned());
+        let note = |json: &str| Stamp::read(json).map(|stamp| audit.listed(stamp));
+        let revision = source.list(Detail::Metadata, &LabelSelector::default(), note).await?;
+        Ok(Outcome::Audited { revision, findings: audit.finish() })
+    }
+
+    async fn follow(&mut self, source: &Source<'_>, length: Duration) -> Result<Outcome, ApiError> {
+        let started = Instant::now();
+        let mut events = source.watch(&self.position(), length).await?;
+        self.opened();
+        let frozen_at = Instant::now() + length + WATCH_GRACE;
+        loop {
+            let behind = self.machine.is_behind();
+            let deadline = if behind { frozen_at.min(Instant::now() + CATCH_UP_SILENCE) } else { frozen_at };
+            let event = match timeout_at(deadline, events.next()).await {
+                Ok(event) => event?,
+                Err(_) if behind => None,
+                Err(_) => return Err(ApiError::TimedOut(length + WATCH_GRACE)),
+            };
+            let Some(event) = event else {
+                return Ok(Outcome::Watched { early: started.elapsed() + Duration::from_secs(2) < length });
+            };
+            self.apply(event).map_err(|error| ApiError::unreadable(&error))?;
+        }
+    }
+
+    fn apply(&mut self, event: Event<'_>) -> serde_json::Result<()> {
+        let is_bookmark = matches!(event, Event::Bookmark { .. });
+        match event {
+            Event::Put(json) | Event::Deleted(json) => {
+                let (entry, deleted) = (self.cache.take(json)?, matches!(event, Event::Deleted(_)));
+                self.machine.advance(&entry.version, Some((&entry.key, deleted)));
+                self.cache.put(self.watch, entry, deleted);
+            }
+            Event::Bookmark { version, .. } => {
+                self.machine.advance(&version, None);
+                self.cache.bookmark_at(self.watch, &version);
+            }
+        }
+        let (now, current) = (Some(Timestamp::now()), !self.machine.is_behind());
+        self.update(|WatchStatus { progress, complete, .. }| {
+            *(if is_bookmark { &mut progress.last_bookmark_at } else { &mut progress.last_event_at }) = now;
+            progress.last_contact_at = now;
+            *complete |= current;
+        });
+        Ok(())
+    }
+
+    async fn listen(&mut self, source: &Source<'_>, length: Duration) -> Result<Outcome, ApiError> {
+        let mut events = source.watch(&self.position(), length).await?;
+        self.opened();
+        let first_change = async {
+            let end = Instant::now() + length;
+            while let Some(event) = events.next().await? {
+                if let Event::Put(json) | Event::Deleted(json) = event {
+                    return Ok(Stamp::read(json).ok());
+                }
+            }
+            tokio::time::sleep_until(end).await;
+            Ok(None)
+        };
+        self.hint = within(length + WATCH_GRACE, first_change).await?;
+        Ok(Outcome::Listened { heard: self.hint.is_some() })
+    }
+
+    fn opened(&mut self) {
+        if std::mem::take(&mut self.broken) {
+            self.count("doorbell_cache_reconnects_total", |status| status.progress.reconnects += 1);
+        }
+        let (current, mut healed) = (!self.machine.is_behind(), false);
+        self.update(|WatchStatus { progress, complete, .. }| {
+            healed = progress.last_error.take().is_some();
+            (progress.state, progress.last_contact_at) = (WatchState::Watching, Some(Timestamp::now()));
+            *complete |= current;
+        });
+        if healed {
+            tracing::info!(cache = self.cache.name(), "watching again");
+        }
+    }
+
+    fn report(&mut self, outcome: &Outcome) {
+        let step = self.machine.step();
+        let ended_early = matches!(outcome, Outcome::Failed(_) | Outcome::Watched { early: true });
+        self.broken |= ended_early && self.machine.position().is_some();
+        let cache = self.cache.name();
+        match outcome {
+            Outcome::Told(_) => {}
+            Outcome::Failed(error)
+                if error.code() == Some(410) && matches!(step, Step::Watch(_) | Step::Listen(_)) =>
+            {
+                tracing::info!(cache, "the watch's history has expired; listing again");
+                self.update(|status| status.progress.state = WatchState::Listing);
+            }
+            Outcome::Failed(error) if step == (Step::List { streaming: true }) => {
+                tracing::info!(cache, error = error.to_string(), "no streaming list; making a paged one");
+            }
+            Outcome::Failed(error) => {
+                tracing::warn!(
+                    cache,
+                    error = error.to_string(),
+                    "the cache is not being kept current; retrying"
+                );
+                self.update(|WatchStatus { progress, .. }| {
+                    (progress.state, progress.last_error) = (WatchState::Retrying, Some(error.to_string()));
+                });
+            }
+            _ => self.update(|status| status.progress.last_contact_at = Some(Timestamp::now())),
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut WatchStatus)) {
+        self.cache.update_status(self.watch, change);
+    }
+
+    fn count(&self, metric: &'static str, change: impl FnOnce(&mut WatchStatus)) {
+        metrics::counter!(metric, "cache" => self.cache.name().to_owned()).increment(1);
+        self.update(change);
+    }
+}
+
+/// Waits for a command, and folds into it those that are already waiting.
+async fn next_command(commands: &mut broadcast::Receiver<Command>) -> Command {
+    // The cache outlives its reflectors, so the only error is that of having missed some.
+    let mut command = commands.recv().await.unwrap_or(Command::Relist);
+    while let Ok(next) = commands.try_recv() {
+        if next == Command::Rewound {
+            command = next;
+        }
+    }
+    command
+}
+
+async fn stream_list(
+    source: &Source<'_>,
+    mut each: impl FnMut(&str) -> serde_json::Result<()>,
+) -> Result<Version, ApiError> {
+    let mut events = source.streaming_list(STREAMING_LIST_LENGTH).await?;
+    loop {
+        match within(PAGE_DEADLINE / 2, events.next()).await? {
+            Some(Event::Put(json)) => each(json).map_err(|error| ApiError::unreadable(&error))?,
+            Some(Event::Bookmark { version, ends_list: true }) => return Ok(version),
+            Some(Event::Bookmark { .. } | Event::Deleted(_)) | None => {
+                return Err(ApiError::Unreadable("the stream does not mark the end of its list".into()));
+            }
+        }
+    }
+}

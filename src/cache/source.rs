@@ -1,0 +1,257 @@
+//! Lists, watches and reads of one selection, as the API server's protocol has them.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::BytesMut;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    ApiClient, ApiError, LabelSelector, ObjectKey, Resource, Selection, Version,
+    api::{CALL_DEADLINE, JSON, METADATA_ITEM, METADATA_LIST},
+    wire::Header,
+};
+
+const PAGE_SIZE: &str = "500";
+/// The API server's own default for a request.
+pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+/// Many times the largest object that etcd takes by default.
+const MAX_EVENT_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Whole,
+    Metadata,
+}
+
+/// Which state of which object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub key: ObjectKey,
+    pub uid: Box<str>,
+    pub version: Version,
+}
+
+impl Stamp {
+    pub(super) fn read(json: &str) -> serde_json::Result<Self> {
+        let Header { metadata, .. } = serde_json::from_str(json)?;
+        Ok(Self {
+            key: metadata.key(),
+            uid: metadata.uid.as_ref().into(),
+            version: metadata.resource_version,
+        })
+    }
+}
+
+/// A selection in one namespace, or in all.
+pub(super) struct Source<'a> {
+    pub api: &'a ApiClient,
+    pub resource: Arc<Resource>,
+    pub selection: &'a Selection,
+    pub namespace: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    #[serde(default)]
+    resource_version: Version,
+    #[serde(rename = "continue")]
+    next: Option<String>,
+}
+
+impl Source<'_> {
+    /// What the cache itself keeps.
+    pub fn detail(&self) -> Detail {
+        if self.selection.metadata_only { Detail::Metadata } else { Detail::Whole }
+    }
+
+    fn path(&self, labels: &LabelSelector, fields: &str, more: &[(&str, &str)]) -> String {
+        let labels = labels.to_string();
+        let selectors = [("labelSelector", labels.as_str()), ("fieldSelector", fields)];
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(selectors.iter().chain(more).filter(|(_, value)| !value.is_empty()));
+        format!("{}?{}", self.resource.collection_path(self.namespace), query.finish())
+    }
+
+    async fn page(
+        &self,
+        path: &str,
+        detail: Detail,
+        deadline: Duration,
+        each: &mut (impl FnMut(&str) -> serde_json::Result<()> + Send),
+    ) -> Result<PageMetadata, ApiError> {
+        let accept = if detail == Detail::Whole { JSON } else { METADATA_LIST };
+        let bytes = self.api.read(path, accept, deadline).await?;
+        let mut read = || {
+            let page: Page<'_> = serde_json::from_slice(&bytes)?;
+            page.items.into_iter().flatten().try_for_each(|item| each(item.get()))?;
+            Ok(page.metadata)
+        };
+        read().map_err(|error| ApiError::unreadable(&error))
+    }
+
+    /// A consistent, paged list, narrowed by more labels. It never names a version, because any
+    /// version may be answered from a cache that is behind. An expired page fails the whole list.
+    pub async fn list(
+        &self,
+        detail: Detail,
+        narrower: &LabelSelector,
+        mut each: impl FnMut(&str) -> serde_json::Result<()> + Send,
+    ) -> Result<Version, ApiError> {
+        let labels = self.selection.labels.and(narrower);
+        let mut token = String::new();
+        loop {
+            let path =
+                self.path(&labels, &self.selection.fields, &[("limit", PAGE_SIZE), ("continue", &token)]);
+            let page = self.page(&path, detail, PAGE_DEADLINE, &mut each).await?;
+            match page.next.filter(|next| !next.is_empty()) {
+                Some(next) => token = next,
+                None => return Ok(page.resource_version),
+            }
+        }
+    }
+
+    /// The store's present revision.
+    pub async fn revision(&self) -> Result<Version, ApiError> {
+        // A selector could make the server scan everything for one match. A name stays, as RBAC may hang on it.
+        let fields = Some(self.selection.fields.as_str()).filter(|fields| fields.contains("metadata.name="));
+        let path = self.path(&LabelSelector::default(), fields.unwrap_or(""), &[("limit", "1")]);
+        Ok(self.page(&path, Detail::Metadata, CALL_DEADLINE, &mut |_| Ok(())).await?.resource_version)
+    }
+
+    /// Reads one object as it is now. As a list, so that the server applies the selectors and the
+    /// rights that the cache needs anyway are enough.
+    pub async fn one<T: Send>(
+        &self,
+        name: &str,
+        detail: Detail,
+        mut read: impl FnMut(&str) -> serde_json::Result<T> + Send,
+    ) -> Result<Option<T>, ApiError> {
+        let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let fields = format!("metadata.name={escaped},{}", self.selection.fields);
+        let path = self.path(&self.selection.labels, fields.trim_end_matches(','), &[]);
+        let mut found = None;
+        self.page(&path, detail, CALL_DEADLINE, &mut |json| read(json).map(|value| found = Some(value)))
+            .await?;
+        Ok(found)
+    }
+
+    pub async fn watch(&self, from: &Version, length: Duration) -> Result<Events, ApiError> {
+        self.open(length, &[("resourceVersion", from.as_str())]).await
+    }
+
+    /// A watch that begins with the present objects and marks their end with a bookmark.
+    pub async fn streaming_list(&self, length: Duration) -> Result<Events, ApiError> {
+        self.open(length, &[("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]).await
+    }
+
+    async fn open(&self, length: Duration, start: &[(&str, &str)]) -> Result<Events, ApiError> {
+        let seconds = length.as_secs().to_string();
+        let query =
+            [&[("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)], start];
+        let path = self.path(&self.selection.labels, &self.selection.fields, &query.concat());
+        let accept = if self.detail() == Detail::Whole { JSON } else { METADATA_ITEM };
+        Ok(Events::new(self.api.stream(&path, accept).await?))
+    }
+}
+
+pub(super) enum Event<'a> {
+    Put(&'a str),
+    Deleted(&'a str),
+    Bookmark { version: Version, ends_list: bool },
+}
+
+/// A watch's stream: one JSON event a line.
+pub(super) struct Events {
+    body: Body,
+    buffer: BytesMut,
+    /// How much of `buffer` is known to hold no line break.
+    searched: usize,
+    line: BytesMut,
+}
+
+impl Events {
+    fn new(body: Body) -> Self {
+        Self { body, buffer: BytesMut::new(), searched: 0, line: BytesMut::new() }
+    }
+
+    /// `None` at a clean end. Nothing is lost if the future is dropped.
+    pub async fn next(&mut self) -> Result<Option<Event<'_>>, ApiError> {
+        self.line = BytesMut::new();
+        while self.line.trim_ascii().is_empty() {
+            if let Some(offset) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
+                self.line = self.buffer.split_to(std::mem::take(&mut self.searched) + offset + 1);
+                continue;
+            }
+            self.searched = self.buffer.len();
+            if self.searched > MAX_EVENT_BYTES {
+                return Err(ApiError::Unreadable(format!("an event is longer than {MAX_EVENT_BYTES} bytes")));
+            }
+            match self.body.frame().await.transpose().map_err(|error| ApiError::connection(&error))? {
+                Some(frame) => self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                None if self.buffer.trim_ascii().is_empty() => return Ok(None),
+                None => return Err(ApiError::Connection("the watch ended inside an event".into())),
+            }
+        }
+        parse_event(&self.line).map(Some)
+    }
+}
+
+fn parse_event(line: &[u8]) -> Result<Event<'_>, ApiError> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+
+    let unreadable = |error| ApiError::unreadable(&error);
+    let envelope: Envelope<'_> = serde_json::from_slice(line).map_err(unreadable)?;
+    let object = envelope.object.get();
+    match envelope.r#type {
+        "ADDED" | "MODIFIED" => Ok(Event::Put(object)),
+        "DELETED" => Ok(Event::Deleted(object)),
+        "BOOKMARK" => {
+            let Header { metadata, .. } = serde_json::from_str(object).map_err(unreadable)?;
+            let ends_list =
+                metadata.annotations.is_some_and(|all| all.get().contains("k8s.io/initial-events-end"));
+            Ok(Event::Bookmark { version: metadata.resource_version, ends_list })
+        }
+        "ERROR" => Err(ApiError::refused(None, object.as_bytes(), None)),
+        other => Err(ApiError::Unreadable(format!("an event has the unknown type {other:.40?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADDED: &str = "{\"type\":\"ADDED\",\"object\":{\"metadata\":{\"name\":\"a\"}}}\n";
+
+    #[tokio::test]
+    async fn an_error_inside_the_stream_keeps_its_code() {
+        let expired = r#"{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expired"}}"#;
+        let mut events = Events::new(format!("{ADDED}\r\n{expired}\n").into_bytes().into());
+        assert!(matches!(events.next().await, Ok(Some(Event::Put(json))) if json.contains("\"a\"")));
+        assert_eq!(events.next().await.err().unwrap().code(), Some(410));
+    }
+
+    #[tokio::test]
+    async fn a_stream_cut_inside_an_event_is_no_clean_end() {
+        for length in 0..ADDED.len() {
+            let mut events = Events::new(format!("{ADDED}{}", &ADDED[..length]).into_bytes().into());
+            assert!(matches!(events.next().await, Ok(Some(_))));
+            assert_eq!(events.next().await.is_ok(), length == 0, "{length}");
+        }
+    }
+}

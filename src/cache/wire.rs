@@ -1,0 +1,191 @@
+//! Reads an object's header from its JSON, and trims the JSON, without building values.
+//!
+//! Skipping a value takes no recursion, so no depth of nesting can fail a list or a watch.
+
+use std::{borrow::Cow, ops::Range};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Kind, ObjectKey, Version};
+
+/// serde_json, and many a reader of the REST API, stops at this depth.
+pub(super) const MAX_DEPTH: usize = 127;
+
+/// An object as the API server sent it.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Header<'a> {
+    #[serde(borrow)]
+    kind: Option<&'a RawValue>,
+    #[serde(borrow)]
+    api_version: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub metadata: Metadata<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Metadata<'a> {
+    #[serde(borrow, default)]
+    pub name: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub namespace: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub uid: Cow<'a, str>,
+    #[serde(default)]
+    pub resource_version: Version,
+    pub generation: Option<i64>,
+    #[serde(borrow)]
+    pub deletion_timestamp: Option<&'a RawValue>,
+    pub deletion_grace_period_seconds: Option<i64>,
+    finalizers: Option<Vec<serde::de::IgnoredAny>>,
+    #[serde(borrow)]
+    pub labels: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub annotations: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub owner_references: Option<&'a RawValue>,
+    #[serde(borrow)]
+    managed_fields: Option<&'a RawValue>,
+}
+
+impl Metadata<'_> {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(Some(&self.namespace), &self.name)
+    }
+
+    pub fn finalizers(&self) -> usize {
+        self.finalizers.as_ref().map_or(0, Vec::len)
+    }
+}
+
+/// Gives every object of a cache one form, whether it came from a list or a watch, whole or as metadata.
+pub(super) struct Trimmer {
+    quoted_kind: String,
+    quoted_api_version: String,
+    keep_managed_fields: bool,
+}
+
+impl Trimmer {
+    pub fn new(kind: &Kind, keep_managed_fields: bool) -> Self {
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        let (quoted_kind, quoted_api_version) = (quoted(&kind.kind), quoted(&kind.api_version));
+        Self { quoted_kind, quoted_api_version, keep_managed_fields }
+    }
+
+    /// `json` on one line, with its real kind and without managedFields. `header` was read from it.
+    pub fn trim(&self, json: &str, header: &Header<'_>) -> Vec<u8> {
+        let mut edits: Vec<(Range<usize>, &str)> = Vec::with_capacity(8);
+        let inside = json.find('{').map_or(0, |brace| brace + 1);
+        let types = [
+            ("\"kind\":", header.kind, &self.quoted_kind),
+            ("\"apiVersion\":", header.api_version, &self.quoted_api_version),
+        ];
+        for (label, sent, real) in types {
+            match sent {
+                Some(sent) => edits.push((span(json, sent), real)),
+                None => edits.extend([label, real, ","].map(|piece| (inside..inside, piece))),
+            }
+        }
+        if let Some(fields) = header.metadata.managed_fields.filter(|_| !self.keep_managed_fields) {
+            edits.extend(member_span(json, "\"managedFields\"", span(json, fields)).map(|span| (span, "")));
+        }
+        edits.sort_by_key(|(range, _)| range.start);
+
+        let mut trimmed = Vec::with_capacity(json.len() + 64);
+        let mut copied = 0;
+        for (range, replacement) in edits {
+            trimmed.extend_from_slice(&json.as_bytes()[copied..range.start]);
+            trimmed.extend_from_slice(replacement.as_bytes());
+            copied = range.end;
+        }
+        trimmed.extend_from_slice(&json.as_bytes()[copied..]);
+        if memchr::memchr(b'\n', &trimmed).is_some() {
+            // In JSON a raw line break can only be white space.
+            trimmed.retain(|byte| *byte != b'\n');
+        }
+        trimmed
+    }
+}
+
+/// Where a value that was borrowed from `json` lies in it.
+fn span(json: &str, value: &RawValue) -> Range<usize> {
+    let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+    start..start + value.get().len()
+}
+
+/// Widens a value's span to its key and one of the commas beside it.
+fn member_span(json: &str, quoted_key: &str, value: Range<usize>) -> Option<Range<usize>> {
+    let before = json[..value.start].trim_end().strip_suffix(':')?.trim_end().strip_suffix(quoted_key)?;
+    if let Some(before) = before.trim_end().strip_suffix(',') {
+        return Some(before.len()..value.end);
+    }
+    let after = json[value.end..].trim_start();
+    Some(before.len()..json.len() - after.strip_prefix(',').unwrap_or(after).len())
+}
+
+pub(super) fn is_too_deep(json: &[u8]) -> bool {
+    if memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
+    let (mut depth, mut quoted, mut bytes) = (0usize, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => quoted = !quoted,
+            b'{' | b'[' if !quoted && depth == MAX_DEPTH => return true,
+            b'{' | b'[' if !quoted => depth += 1,
+            b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn trim(json: &str) -> String {
+        let trimmer = Trimmer::new(&Kind::new("v1", "Pod"), false);
+        String::from_utf8(trimmer.trim(json, &serde_json::from_str(json).unwrap())).unwrap()
+    }
+
+    #[test]
+    fn a_list_item_an_event_and_a_metadata_item_get_one_form() {
+        let wanted = r#"{"kind":"Pod","apiVersion":"v1","metadata":{"name":"a"}}"#;
+        assert_eq!(trim(r#"{"metadata":{"name":"a","managedFields":[{}]}}"#), wanted);
+        assert_eq!(
+            trim(r#"{"kind":"Pod","apiVersion":"v1","metadata":{"managedFields":[],"name":"a"}}"#),
+            wanted
+        );
+        let partial =
+            r#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":{"name":"a"}}"#;
+        assert_eq!(trim(partial), wanted);
+    }
+
+    #[test]
+    fn only_the_objects_own_managed_fields_go_however_it_is_printed() {
+        let spec = json!({"metadata": {"managedFields": [1]}, "note": "\"managedFields\":[],\n"});
+        let sent = json!({"metadata": {"managedFields": [{"a": "]"}]}, "spec": spec});
+        let trimmed = trim(&serde_json::to_string_pretty(&sent).unwrap());
+        assert!(!trimmed.contains('\n'));
+        let wanted = json!({"kind": "Pod", "apiVersion": "v1", "metadata": {}, "spec": spec});
+        assert_eq!(serde_json::from_str::<Value>(&trimmed).unwrap(), wanted);
+    }
+
+    #[test]
+    fn too_deep_means_exactly_what_serde_json_refuses() {
+        for depth in [1, 126, 127, 128, 129, 5000] {
+            let json = format!("{}\"\\\"{}\"{}", "[".repeat(depth), "{".repeat(200), "]".repeat(depth));
+            assert_eq!(
+                is_too_deep(json.as_bytes()),
+                serde_json::from_str::<Value>(&json).is_err(),
+                "{depth}"
+            );
+        }
+    }
+}

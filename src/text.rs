@@ -1,0 +1,31 @@
+//! Error text fit for logs, receipts and Events.
+
+use std::error::Error;
+
+/// An error is kept for every failing object, so each must be small.
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+/// An error and its sources on one line, without the parts that an outer one already repeats.
+pub(crate) fn error_chain(error: &(dyn Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for source in std::iter::successors(error.source(), |&error| error.source()).take(16) {
+        let part = source.to_string();
+        if !line.contains(&part) {
+            line = format!("{line}: {part}");
+        }
+    }
+    clipped(line)
+}
+
+pub(crate) fn clipped(mut message: String) -> String {
+    if message.len() > MAX_MESSAGE_BYTES {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        message.push('…');
+    }
+    message
+}
+
+pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    let literal = panic.downcast_ref::<&str>().copied();
+    literal.or_else(|| panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
+}
