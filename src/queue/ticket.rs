@@ -1,0 +1,133 @@
+//! How one object's triggered run went.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+use utoipa::ToSchema;
+
+use crate::key::ObjectKey;
+
+/// How far one object of a receipt has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum ObjectState {
+    /// It waits for its run.
+    #[default]
+    Pending,
+    /// It is running.
+    Running,
+    /// Its run succeeded.
+    Succeeded,
+    /// Its run failed, or the process stopped before it ran.
+    Failed,
+    /// It does not exist, or not in the controller's scope.
+    NotFound,
+}
+
+impl ObjectState {
+    pub(crate) fn is_settled(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+/// One object of a receipt.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ReceiptObject {
+    /// Null for a cluster-scoped object.
+    #[schema(examples("default"))]
+    pub namespace: Option<String>,
+    /// The object's name.
+    #[schema(examples("shop"))]
+    pub name: String,
+    /// `pending`, `running`, `succeeded`, `failed` or `notFound`. More states may be added.
+    #[schema(value_type = String, examples("succeeded"))]
+    pub state: ObjectState,
+    /// The version of the object that the run saw.
+    #[schema(examples("812"))]
+    pub resource_version: Option<String>,
+    /// The generation of the object that the run saw.
+    pub generation: Option<i64>,
+    /// When the run started.
+    pub started_at: Option<Timestamp>,
+    /// When the run ended.
+    pub finished_at: Option<Timestamp>,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+/// A claim on an object's next run. All triggers that merge into that run share it.
+pub(crate) struct Ticket {
+    pub key: ObjectKey,
+    progress: Mutex<Progress>,
+    settled: Notify,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Progress {
+    pub state: ObjectState,
+    pub seen: Option<Seen>,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub error: Option<Arc<str>>,
+    /// Failed for want of a run, so that the caller should ask again.
+    pub abandoned: bool,
+}
+
+/// The state of the primary that a run was given.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub version: compact_str::CompactString,
+    pub generation: Option<i64>,
+}
+
+impl Ticket {
+    pub(super) fn new(key: ObjectKey) -> Arc<Self> {
+        Arc::new(Self { key, progress: Mutex::default(), settled: Notify::new() })
+    }
+
+    /// A settled ticket is final.
+    pub(super) fn set(&self, next: Progress) {
+        let mut progress = self.progress.lock();
+        if !progress.state.is_settled() {
+            *progress = next;
+            if progress.state.is_settled() {
+                self.settled.notify_waiters();
+            }
+        }
+    }
+
+    pub fn state(&self) -> ObjectState {
+        self.progress.lock().state
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.progress.lock().abandoned
+    }
+
+    pub async fn settled(&self) {
+        let settled = self.settled.notified();
+        if !self.state().is_settled() {
+            settled.await;
+        }
+    }
+
+    pub fn report(&self) -> ReceiptObject {
+        let Progress { state, seen, started_at, finished_at, error, .. } = self.progress.lock().clone();
+        ReceiptObject {
+            namespace: self.key.namespace().map(Into::into),
+            name: self.key.name().into(),
+            state,
+            resource_version: seen.as_ref().map(|seen| seen.version.to_string()),
+            generation: seen.and_then(|seen| seen.generation),
+            started_at,
+            finished_at,
+            error: error.as_deref().map(Into::into),
+        }
+    }
+}
