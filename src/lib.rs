@@ -1,22 +1,38 @@
 //! An HTTP-triggered reconciliation server and library for Kubernetes.
 
+mod backoff;
+mod cache;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]
 mod config;
+mod controller;
+mod error;
 #[cfg(feature = "server")]
 mod expr;
+mod key;
 mod outbound;
+mod queue;
 #[cfg(feature = "server")]
 mod reconcilers;
 mod secret_file;
-#[cfg(feature = "server")]
 mod suggest;
 #[cfg(unix)]
 pub mod testing;
+mod text;
 pub mod webhooks;
 #[cfg(feature = "server")]
 mod yaml;
 
+pub use cache::{
+    ChangeType, Changed, Cursor, CursorError, Index, LabelSelector, MetadataApi, ObjectRef, Scope,
+    SelectorError, Store,
+};
+pub use controller::{
+    Action, Controller, ControllerBuilder, Doorbell, DoorbellBuilder, Event, Failure, Run, TriggerError,
+    finalizer,
+};
+pub use error::Error;
+pub use queue::{Accepted, Cause, ObjectState, Receipt, ReceiptObject, ReceiptState};
 pub use secret_file::{Secret, SecretError};

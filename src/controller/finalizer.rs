@@ -1,0 +1,80 @@
+//! Cleaning up outside the cluster before an object goes.
+
+use std::{fmt::Debug, sync::Arc};
+
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Action, Failure};
+
+/// What a reconciler under a [`finalizer`] has to do.
+#[derive(Debug)]
+pub enum Event<K> {
+    /// Bring the world in line with the object, which has the finalizer.
+    Apply(Arc<K>),
+    /// The object is being deleted: undo what `Apply` did. Success lets it go.
+    Cleanup(Arc<K>),
+}
+
+/// Keeps the finalizer `name` on an object until `reconcile` has cleaned up after it.
+///
+/// The finalizer is added and `Apply` is called in one run, so a receipt reports on real work. Make
+/// `api` from [`Doorbell::client`](crate::Doorbell::client).
+pub async fn finalizer<K, F, E>(
+    api: &Api<K>,
+    name: &str,
+    object: Arc<K>,
+    reconcile: impl FnOnce(Event<K>) -> F,
+) -> Result<Action, Failure>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+    F: Future<Output = Result<Action, E>>,
+    E: Into<Failure>,
+{
+    let present = object.finalizers().iter().any(|finalizer| finalizer == name);
+    match (object.meta().deletion_timestamp.is_some(), present) {
+        (false, true) => reconcile(Event::Apply(object)).await.map_err(Into::into),
+        (false, false) => match set(api, name, &object, true).await? {
+            Some(object) if object.meta().deletion_timestamp.is_none() => {
+                reconcile(Event::Apply(Arc::new(object))).await.map_err(Into::into)
+            }
+            _ => Err("the object was deleted before its finalizer could be added".into()),
+        },
+        (true, true) => {
+            let action = reconcile(Event::Cleanup(object.clone())).await.map_err(Into::into)?;
+            set(api, name, &object, false).await?;
+            Ok(action)
+        }
+        (true, false) => Ok(Action::await_change()),
+    }
+}
+
+/// The list is written whole, so the write names the version that it read, and is tried again on a
+/// conflict. `None` if the object is gone.
+async fn set<K>(api: &Api<K>, name: &str, object: &K, wanted: bool) -> Result<Option<K>, Failure>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let mut current = object.clone();
+    for _ in 0..5 {
+        let others = current.finalizers().iter().map(String::as_str).filter(|other| *other != name);
+        let finalizers: Vec<_> = others.chain(wanted.then_some(name)).collect();
+        let patch =
+            json!({"metadata": {"resourceVersion": current.resource_version(), "finalizers": finalizers}});
+        match api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            Ok(written) => return Ok(Some(written)),
+            Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(None),
+            Err(kube::Error::Api(status)) if status.is_conflict() => {}
+            Err(error) => return Err(format!("cannot write the finalizer {name}: {error}").into()),
+        }
+        match api.get_opt(&object.name_any()).await? {
+            Some(live) if live.uid() == object.uid() => current = live,
+            _ => return Ok(None),
+        }
+    }
+    Err(format!("cannot write the finalizer {name}: the object keeps changing").into())
+}

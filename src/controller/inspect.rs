@@ -1,0 +1,233 @@
+//! A controller's queue and histories, as the HTTP API shows them.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Engine;
+use crate::{
+    cache::ObjectKey,
+    queue::{Lane, Slot},
+};
+
+/// A controller at a glance.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Controller)]
+pub(crate) struct Summary {
+    #[schema(examples("apps"))]
+    pub name: String,
+    /// The `apiVersion` of its primary objects.
+    #[schema(examples("example.com/v1"))]
+    pub api_version: String,
+    /// The kind of its primary objects.
+    #[schema(examples("App"))]
+    pub kind: String,
+    /// The cache of its primary objects.
+    #[schema(examples("apps.example.com"))]
+    pub cache: String,
+    /// Objects that have been asked to run and have not started.
+    pub queued: usize,
+    /// Those, by lane.
+    pub lanes: LaneDepths,
+    /// How long the object that has been ready the longest has waited for a worker.
+    pub oldest_wait_seconds: f64,
+    /// Runs under way.
+    pub running: usize,
+    /// The most runs at once.
+    pub concurrency: usize,
+    /// Objects whose last run failed.
+    pub failing: usize,
+    /// Objects that are being slowed down, because each run's writes bring the next.
+    pub unsettled: usize,
+    /// Runs that have ended since the process started.
+    pub runs: u64,
+    /// Why nothing can run, if a cache is not ready.
+    pub blocked_by: Option<String>,
+}
+
+/// How many objects wait in each lane.
+#[derive(Clone, Copy, Default, Serialize, ToSchema)]
+pub(crate) struct LaneDepths {
+    /// Triggers and webhooks.
+    pub trigger: usize,
+    /// Watch events, retries and requeues.
+    pub change: usize,
+    /// Start-up, resync and rewinds.
+    pub background: usize,
+}
+
+/// What waits, runs and backs off. Each list is cut at `limit`; the controller has the full counts.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Queue)]
+pub(crate) struct QueueView {
+    pub running: Vec<ObjectStatus>,
+    /// Lane by lane, then those that are held back.
+    pub waiting: Vec<ObjectStatus>,
+    /// Objects whose last run failed, by name. One may also be waiting or running again.
+    pub failing: Vec<ObjectStatus>,
+}
+
+/// Where an object stands.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ObjectStatus {
+    /// Null for a cluster-scoped object.
+    pub namespace: Option<String>,
+    pub name: String,
+    /// `running`, `waiting`, `backingOff` or `idle`. More states may be added.
+    #[schema(value_type = String, examples("backingOff"))]
+    pub state: &'static str,
+    /// `trigger`, `change` or `background`, if it waits or runs.
+    #[schema(value_type = Option<String>)]
+    pub lane: Option<&'static str>,
+    /// Why it runs or, if it does not, why it will next.
+    #[schema(value_type = Vec<String>)]
+    pub causes: Vec<&'static str>,
+    /// Since when it has been running or waiting.
+    pub since: Option<Timestamp>,
+    /// When it next runs, if that is a matter of time.
+    pub next_run_at: Option<Timestamp>,
+    /// Failed runs in a row.
+    pub failures: u32,
+    /// Why its last run failed.
+    pub error: Option<String>,
+    /// It is being slowed down, because each run's writes bring the next.
+    pub unsettled: bool,
+}
+
+/// An object's recent runs, and what comes next.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ObjectHistory {
+    #[serde(flatten)]
+    pub status: ObjectStatus,
+    /// Its last ten runs in this process, newest first.
+    pub runs: Vec<PastRun>,
+}
+
+/// A run that has ended.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PastRun {
+    /// Any of `trigger`, `webhook`, `stream`, `primary`, `owned`, `watched`, `ownWrite`, `requeue`,
+    /// `retry`, `startup`, `resync` and `rewind`. More may be added.
+    #[schema(value_type = Vec<String>)]
+    pub causes: Vec<&'static str>,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    /// `succeeded` or `failed`. More outcomes may be added.
+    #[schema(value_type = String, examples("succeeded"))]
+    pub outcome: &'static str,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// The version of the object that it saw.
+    pub resource_version: Option<String>,
+    /// The generation of the object that it saw.
+    pub generation: Option<i64>,
+}
+
+impl Engine {
+    pub fn summary(&self) -> Summary {
+        let blocked_by = self.caches_available().err().map(|unavailable| unavailable.to_string());
+        let (state, now) = (self.state.lock(), Instant::now());
+        let (mut lanes, mut failing, mut unsettled, mut oldest) = (LaneDepths::default(), 0, 0, now);
+        for (_, slot) in state.queue.slots() {
+            failing += usize::from(slot.failures > 0);
+            unsettled += usize::from(slot.never_settles());
+            let Some(demand) = slot.demand else { continue };
+            match demand.lane {
+                Lane::Trigger | Lane::BulkTrigger => lanes.trigger += 1,
+                Lane::Change => lanes.change += 1,
+                Lane::Background => lanes.background += 1,
+            }
+            if slot.running.is_none() && slot.due().is_none() {
+                oldest = oldest.min(demand.since);
+            }
+        }
+        Summary {
+            name: self.name.to_string(),
+            api_version: self.primary.selection.kind.api_version.clone(),
+            kind: self.primary.selection.kind.kind.clone(),
+            cache: self.primary.name().into(),
+            queued: lanes.trigger + lanes.change + lanes.background,
+            lanes,
+            oldest_wait_seconds: (now - oldest).as_secs_f64(),
+            running: state.queue.running(),
+            concurrency: self.settings.concurrency,
+            failing,
+            unsettled,
+            runs: self.runs(),
+            blocked_by,
+        }
+    }
+
+    /// Up to `limit` objects in each list, of those that are `visible`.
+    pub fn queue_view(&self, limit: usize, visible: impl Fn(&ObjectKey) -> bool) -> QueueView {
+        let state = self.state.lock();
+        let by_name = |wanted: fn(&Slot) -> bool| {
+            let mut found: Vec<_> = state.queue.slots().filter(|(_, slot)| wanted(slot)).collect();
+            found.sort_unstable_by_key(|(key, _)| *key);
+            found.into_iter()
+        };
+        let listed = |slots: &mut dyn Iterator<Item = (&ObjectKey, &Slot)>| {
+            slots.filter(|(key, _)| visible(key)).take(limit).map(|(key, slot)| status(key, slot)).collect()
+        };
+        let held_back =
+            by_name(|slot| slot.demand.is_some() && (slot.due().is_some() || slot.running.is_some()));
+        QueueView {
+            running: listed(&mut by_name(|slot| slot.running.is_some())),
+            waiting: listed(&mut state.queue.in_line().chain(held_back)),
+            failing: listed(&mut by_name(|slot| slot.failures > 0)),
+        }
+    }
+
+    /// `None` if neither the queue nor the cache knows the object.
+    pub fn history(&self, key: &ObjectKey) -> Option<ObjectHistory> {
+        let never_run = self.primary.held(key).map(|_| Slot::default());
+        let state = self.state.lock();
+        let slot = state.queue.slot(key).or(never_run.as_ref())?;
+        let runs = slot.runs.iter().rev().map(|run| PastRun {
+            causes: run.causes.names(),
+            started_at: run.started_at,
+            finished_at: run.started_at.checked_add(run.duration).unwrap_or(run.started_at),
+            outcome: if run.error.is_some() { "failed" } else { "succeeded" },
+            error: run.error.as_deref().map(Into::into),
+            resource_version: run.seen.as_ref().map(|seen| seen.version.to_string()),
+            generation: run.seen.as_ref().and_then(|seen| seen.generation),
+        });
+        Some(ObjectHistory { status: status(key, slot), runs: runs.collect() })
+    }
+}
+
+fn status(key: &ObjectKey, slot: &Slot) -> ObjectStatus {
+    let running = slot.running.as_ref();
+    let demand = running.map(|run| run.demand).or(slot.demand);
+    let planned = slot.planned.map(|(_, cause)| cause.as_str());
+    ObjectStatus {
+        namespace: key.namespace().map(Into::into),
+        name: key.name().into(),
+        state: match (running, demand) {
+            (Some(_), _) => "running",
+            _ if slot.due().is_some() && slot.failures > 0 => "backingOff",
+            (None, Some(_)) => "waiting",
+            (None, None) => "idle",
+        },
+        lane: demand.map(|demand| demand.lane.name()),
+        causes: demand.map_or_else(|| planned.into_iter().collect(), |demand| demand.causes.names()),
+        since: running.map(|run| run.started).or(demand.map(|demand| demand.since)).map(wall_time),
+        next_run_at: slot.due().map(wall_time),
+        failures: slot.failures,
+        error: slot.runs.last().and_then(|run| run.error.as_deref()).map(Into::into),
+        unsettled: slot.never_settles(),
+    }
+}
+
+pub(super) fn wall_time(instant: Instant) -> Timestamp {
+    let (now, wall) = (Instant::now(), Timestamp::now());
+    let shifted =
+        if instant > now { wall.checked_add(instant - now) } else { wall.checked_sub(now - instant) };
+    shifted.unwrap_or(wall)
+}
