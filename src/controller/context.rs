@@ -1,13 +1,13 @@
 //! The run that the current task belongs to.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::writes::Write;
+use super::{Engine, writes::Write};
 use crate::{
-    cache::{Cache, ObjectKey},
+    cache::ObjectKey,
     queue::{Cause, Causes},
 };
 
@@ -20,8 +20,7 @@ tokio::task_local! {
 pub struct Run(pub(super) Arc<Context>);
 
 pub(super) struct Context {
-    pub controller: Arc<str>,
-    pub primary: Arc<Cache>,
+    pub engine: Arc<Engine>,
     pub key: ObjectKey,
     pub causes: Causes,
     pub failures: u32,
@@ -29,6 +28,8 @@ pub(super) struct Context {
     /// Cancelled once the primary has been read live. Until then the run may not write to it, or the
     /// read could not tell its own write from one that it missed.
     pub checked: Option<CancellationToken>,
+    /// It made way for a later trigger.
+    pub superseded: AtomicBool,
 }
 
 impl Run {
@@ -39,7 +40,7 @@ impl Run {
 
     /// The controller's name.
     pub fn controller(&self) -> &str {
-        &self.0.controller
+        &self.0.engine.name
     }
 
     /// Why it runs. Good for logs, or to skip a cache of your own on a trigger; a reconciler should
@@ -60,6 +61,6 @@ impl Run {
 
 impl std::fmt::Debug for Run {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Run({} {:?})", self.0.controller, self.0.key)
+        write!(f, "Run({} {:?})", self.controller(), self.0.key)
     }
 }

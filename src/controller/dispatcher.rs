@@ -1,6 +1,9 @@
 //! Starts a controller's runs, for as long as this process may.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use jiff::Timestamp;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -40,7 +43,7 @@ impl Engine {
             let mut state = self.state.lock();
             if !deposed {
                 state.queue.abandon("Doorbell stopped before this object had run");
-                return term.seeded;
+                return term.seeded && self.promises.all_kept();
             }
             state.queue.abandon("this replica stopped leading before this object had run");
             *state = State::new(&self.settings);
@@ -66,7 +69,7 @@ impl Engine {
 
             let timer = {
                 let queue = &mut self.state.lock().queue;
-                if draining && queue.running() == 0 && !queue.has_triggers() {
+                if draining && queue.running() == 0 && !queue.has_triggers() && !self.promises.any_open() {
                     return;
                 }
                 queue.next_timer()
@@ -85,7 +88,8 @@ impl Engine {
 
     fn start_runs(self: &Arc<Self>, term: &Term, last: Lane) {
         let mut state = self.state.lock();
-        while state.queue.running() < self.settings.concurrency
+        while state.queue.running().saturating_sub(self.lingering.load(Ordering::Relaxed))
+            < self.settings.concurrency
             && self.process.gate.is_open()
             && let Some(start) = state.queue.start(last, Instant::now(), Timestamp::now())
         {

@@ -3,20 +3,21 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     time::{Duration, Instant},
 };
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::{
     Action, Failure,
     ledger::{Ledger, Sighting},
     meters::Meters,
     process::Process,
+    promise::Promises,
 };
 use crate::{
     cache::{Cache, Entry, Filter, News, ObjectKey, Unavailable},
@@ -67,6 +68,11 @@ pub(crate) struct Engine {
     pub(super) state: Mutex<State>,
     /// Tells the dispatcher that the queue has changed.
     pub(super) wake: Notify,
+    /// Marked on each trigger, for the runs that linger.
+    pub(super) triggered: watch::Sender<()>,
+    /// The runs that only wait, and so leave their place to others.
+    pub(super) lingering: AtomicUsize,
+    pub(super) promises: Promises,
     pub(super) runs: AtomicU64,
     pub(super) meters: Meters,
 }
@@ -106,6 +112,9 @@ impl Engine {
             reconcile,
             process,
             wake: Notify::new(),
+            triggered: watch::Sender::new(()),
+            lingering: AtomicUsize::new(0),
+            promises: Promises::default(),
             runs: AtomicU64::new(0),
             meters: Meters::new(name),
         }

@@ -10,6 +10,7 @@ mod context;
 mod dispatcher;
 mod doorbell;
 mod engine;
+mod errands;
 mod finalizer;
 mod gate;
 mod handle;
@@ -19,6 +20,7 @@ mod lifecycle;
 mod mapping;
 mod meters;
 mod process;
+mod promise;
 mod restart;
 mod runner;
 mod trigger;
@@ -37,4 +39,5 @@ pub(crate) use self::{
     engine::{Engine, Mapper},
     inspect::{ObjectHistory, QueueView, Summary},
     process::Process,
+    promise::Promise,
 };

@@ -37,13 +37,13 @@ impl Engine {
     pub(super) async fn run(self: Arc<Self>, start: Start, mut debts: Vec<Debt>, cancel: CancellationToken) {
         let began = Instant::now();
         let run = Run(Arc::new(Context {
-            controller: self.name.clone(),
-            primary: self.primary.clone(),
+            engine: self.clone(),
             key: start.key.clone(),
             causes: start.causes,
             failures: start.failures,
             writes: Default::default(),
-            checked: start.needs_check.then(CancellationToken::new),
+            checked: (start.needs_check && !self.settings.triggers_only).then(CancellationToken::new),
+            superseded: false.into(),
         }));
         let span = tracing::info_span!("reconcile", controller = &*self.name, object = ?start.key);
         let attempt = self.attempt(&start, &run, &mut debts).instrument(span.clone());
@@ -81,6 +81,7 @@ impl Engine {
         };
         let (mut result, live) = futures::future::join(reconcile, check).await;
         let standing = match live {
+            None if run.0.superseded.load(Ordering::Relaxed) => Standing::Preliminary,
             None => Standing::Current,
             Some(Ok(Some(live))) if (&live.uid, &live.version) == (&primary.uid, &primary.version) => {
                 Standing::Current
@@ -113,8 +114,10 @@ impl Engine {
                 expectation,
             });
         }
-        // A triggered object may have been created a moment ago.
-        if start.claimed && overlay.get(&self.primary, &start.key).is_none() {
+        // A triggered object may have been created a moment ago. And a run that acts once for each trigger
+        // cannot be repeated if it proves stale, so it reads first.
+        if start.claimed && (self.settings.triggers_only || overlay.get(&self.primary, &start.key).is_none())
+        {
             open.push(Debt { expectation: overlay.read(&self.primary, &start.key).await?, written: false });
         }
         *debts = open;

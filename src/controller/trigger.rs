@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Engine;
 use crate::{
     cache::{ApiError, Filter, ObjectKey, Unavailable},
-    queue::{Accepted, Cause},
+    queue::{Accepted, Cause, Mark},
 };
 
 /// How long a trigger waits for a cache that is filling or reconnecting.
@@ -100,25 +100,44 @@ impl Engine {
 
     /// Queues distinct objects, whatever the state of the caches.
     pub fn accept(&self, keys: &[ObjectKey], cause: Cause) -> Result<Accepted, TriggerError> {
+        self.enqueue(keys, cause, None, || self.may_accept())
+    }
+
+    pub(super) fn enqueue(
+        &self,
+        keys: &[ObjectKey],
+        cause: Cause,
+        mark: Option<Mark>,
+        may_accept: impl FnOnce() -> Result<(), TriggerError>,
+    ) -> Result<Accepted, TriggerError> {
         let (accepted_at, cached) = (Timestamp::now(), self.primary.len());
         let tickets = {
             // Under this lock, so that no ticket can slip in after the waiting ones were abandoned.
             let mut state = self.state.lock();
-            self.may_accept()?;
+            may_accept()?;
             if state.queue.len() > cached + MAX_UNKNOWN_OBJECTS {
                 return Err(TriggerError::QueueFull);
             }
-            state.queue.trigger(keys, cause, Instant::now())
+            let tickets = state.queue.trigger(keys, cause, Instant::now());
+            if self.settings.triggers_only {
+                tickets.iter().for_each(|ticket| ticket.add_to_errand(mark));
+                self.triggered.send_replace(());
+            }
+            tickets
         };
         self.wake.notify_one();
         self.meters.triggers.increment(1);
         Ok(self.process.receipts.lock().issue(self.name.clone(), tickets, accepted_at))
     }
 
-    fn may_accept(&self) -> Result<(), TriggerError> {
+    pub(super) fn may_accept(&self) -> Result<(), TriggerError> {
         if self.process.draining.is_cancelled() {
             return Err(TriggerError::ShuttingDown);
         }
+        self.must_lead()
+    }
+
+    pub(super) fn must_lead(&self) -> Result<(), TriggerError> {
         if self.process.gate.is_open() { Ok(()) } else { Err(TriggerError::NotLeader) }
     }
 

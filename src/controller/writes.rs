@@ -31,7 +31,7 @@ async fn send(client: Client, caches: Arc<Caches>, request: Request<Body>) -> ku
     let Some((Run(run), target)) = Run::current().zip(Target::of(&request)) else {
         return client.send(request).await;
     };
-    let on_primary = target.is_in(&run.primary) && target.key.as_ref() == Some(&run.key);
+    let on_primary = target.is_in(&run.engine.primary) && target.key.as_ref() == Some(&run.key);
     if on_primary && let Some(checked) = &run.checked {
         checked.cancelled().await;
     }

@@ -1,6 +1,7 @@
 //! One controller's queue: lanes, merging, backoff and receipts. Pure: time is passed in.
 
 mod cause;
+mod errand;
 mod lanes;
 mod receipts;
 mod slot;
@@ -23,6 +24,7 @@ pub use self::{
 };
 pub(crate) use self::{
     cause::Causes,
+    errand::{Errand, Mark},
     lanes::Lane,
     receipts::{NoReceipt, Receipts},
     slot::{Changed, Report, Retry, Slot, Standing},

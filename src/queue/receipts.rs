@@ -91,6 +91,14 @@ impl Accepted {
         self.receipt()
     }
 
+    /// Waits until a controller that acts on triggers alone has written, or failed to. Any other
+    /// controller needs no wait: a restart would run its objects anyway.
+    pub(crate) async fn acted(&self) {
+        for ticket in &self.0.tickets {
+            ticket.acted().await;
+        }
+    }
+
     pub(crate) fn state(&self) -> ReceiptState {
         overall(self.0.tickets.iter().map(|ticket| ticket.state()))
     }

@@ -104,7 +104,7 @@ pub(crate) enum Standing {
     Stale,
     /// Nobody could tell: the vetted. The others wait for the retry.
     Unconfirmed,
-    /// It only added a finalizer: none, and all run again at once.
+    /// It only added a finalizer, or made way for a later trigger: none, and all run again at once.
     Preliminary,
     /// It was never begun, or was cancelled: none.
     Void,
@@ -132,6 +132,11 @@ impl Slot {
     /// When it will next be let into a lane, if it is waiting for a time.
     pub fn due(&self) -> Option<Instant> {
         if let Position::Timer(at) = self.position { Some(at) } else { None }
+    }
+
+    /// The tickets that the run under way may settle.
+    pub fn running_tickets(&self) -> Vec<Arc<Ticket>> {
+        self.running.iter().flat_map(|run| &run.claims).map(|claim| claim.ticket.clone()).collect()
     }
 
     pub(super) fn ask(&mut self, cause: Cause, lane: Lane, rank: u32, now: Instant) {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::sync::Notify;
 use utoipa::ToSchema;
 
+use super::{Errand, Mark};
 use crate::key::ObjectKey;
 
 /// How far one object of a receipt has come.
@@ -65,7 +66,10 @@ pub struct ReceiptObject {
 pub(crate) struct Ticket {
     pub key: ObjectKey,
     progress: Mutex<Progress>,
+    /// Only for a controller that acts on triggers alone.
+    errand: Mutex<Errand>,
     settled: Notify,
+    acted: Notify,
 }
 
 #[derive(Clone, Default)]
@@ -88,7 +92,13 @@ pub(crate) struct Seen {
 
 impl Ticket {
     pub(super) fn new(key: ObjectKey) -> Arc<Self> {
-        Arc::new(Self { key, progress: Mutex::default(), settled: Notify::new() })
+        Arc::new(Self {
+            key,
+            progress: Mutex::default(),
+            errand: Mutex::default(),
+            settled: Notify::new(),
+            acted: Notify::new(),
+        })
     }
 
     /// A settled ticket is final.
@@ -98,6 +108,7 @@ impl Ticket {
             *progress = next;
             if progress.state.is_settled() {
                 self.settled.notify_waiters();
+                self.end_errand();
             }
         }
     }
@@ -114,6 +125,27 @@ impl Ticket {
         let settled = self.settled.notified();
         if !self.state().is_settled() {
             settled.await;
+        }
+    }
+
+    pub fn errand(&self) -> Errand {
+        self.errand.lock().clone()
+    }
+
+    pub fn add_to_errand(&self, mark: Option<Mark>) {
+        self.errand.lock().add(mark);
+    }
+
+    pub fn end_errand(&self) {
+        *self.errand.lock() = Errand::default();
+        self.acted.notify_waiters();
+    }
+
+    /// Waits until its errand is done, or has failed.
+    pub async fn acted(&self) {
+        let acted = self.acted.notified();
+        if !self.errand.lock().is_empty() {
+            acted.await;
         }
     }
 
