@@ -1,0 +1,43 @@
+//! Keeps the values of Secrets out of a run's error, and so out of logs, receipts, statuses and Events.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+
+/// Hiding a shorter value, such as `1`, would garble the message and give the value away.
+const MIN_HIDDEN_BYTES: usize = 4;
+
+/// The values of every Secret that a run has read or asked for.
+#[derive(Default)]
+pub(crate) struct SecretValues {
+    any: bool,
+    values: Vec<String>,
+}
+
+impl SecretValues {
+    /// Takes note of those `objects` that are Secrets.
+    pub(crate) fn note<'a>(&mut self, objects: impl IntoIterator<Item = &'a Value>) {
+        for secret in objects.into_iter().filter(|it| it["apiVersion"] == "v1" && it["kind"] == "Secret") {
+            let entries = ["data", "stringData"].into_iter().filter_map(|field| secret[field].as_object());
+            for value in entries.flat_map(|entries| entries.values()) {
+                let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                let decoded = STANDARD.decode(&value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+                let forms = [Some(STANDARD.encode(&value)), Some(value), decoded].into_iter().flatten();
+                self.values.extend(forms.map(|form| form.trim().to_owned()));
+                self.any = true;
+            }
+        }
+    }
+
+    /// Whether any value of the run may come from a Secret, perhaps in a form that `hide` cannot find.
+    pub(crate) fn any(&self) -> bool {
+        self.any
+    }
+
+    pub(crate) fn hide(&self, message: String) -> String {
+        let mut values: Vec<_> = self.values.iter().filter(|value| value.len() >= MIN_HIDDEN_BYTES).collect();
+        // A value that is part of another must not break that one up.
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        values.into_iter().fold(message, |message, value| message.replace(value, "[secret]"))
+    }
+}
