@@ -1,10 +1,15 @@
 //! The `doorbell` command: one file a subcommand.
 
 mod check;
+mod cluster;
 mod completions;
+mod demo;
 mod logging;
+mod prometheus;
 mod render;
 mod schema;
+mod serve;
+mod signals;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -24,6 +29,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See Doorbell work, on a private control plane
+    Demo(demo::Args),
+    /// Run the server
+    Serve(serve::Args),
     /// Validate a configuration, with no cluster
     Check(check::Args),
     /// Print what a template gives for an object, with no cluster
@@ -48,10 +57,12 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    cli.logging.install("info")?;
+    cli.logging.install(if matches!(cli.command, Command::Serve(_)) { "info" } else { "warn" })?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let result = runtime.block_on(async {
         match cli.command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Serve(args) => serve::run(args).await,
             Command::Check(args) => check::run(&args),
             Command::Render(args) => render::run(args).await,
             Command::Schema => schema::run(),

@@ -75,11 +75,7 @@ fn show(template: &Template, inputs: Inputs<'_>) -> anyhow::Result<()> {
         }
         super::print(format_args!("---\n{}", serde_saphyr::to_string(&child)?.trim_end_matches('\n')))?;
     }
-    let mut notes = String::new();
-    for (child, condition) in rendered.waiting {
-        let kind = child["kind"].as_str().unwrap_or_default();
-        notes += &format!("{kind} {} waits for: {condition}\n", child["metadata"]["name"]);
-    }
+    let mut notes: String = rendered.waiting.iter().map(|waiting| format!("{waiting}\n")).collect();
     match template.status(inputs) {
         Ok(status) if status.is_empty() => {}
         Ok(status) => notes += &serde_saphyr::to_string(&json!({"status": status}))?,

@@ -4,6 +4,7 @@
 //! reports the rest to [`Problems`] under a [`Key`], and both come out with a file and a line.
 
 mod controller;
+mod declare;
 mod lines;
 mod load;
 mod problems;
@@ -33,8 +34,8 @@ pub(crate) struct Config {
     pub(crate) listen: Address,
     /// A folder for checkpoints, which let a restart resume its watches.
     pub(crate) state_dir: Option<FilePath>,
-    /// How long a shutdown waits for runs to finish; `25s` by default.
-    #[serde(default = "Duration::seconds::<25>")]
+    /// How long a shutdown waits for runs to finish; `20s` by default.
+    #[serde(default = "Duration::seconds::<20>")]
     pub(crate) drain_timeout: Duration,
     /// Resources that are watched for REST readers alone.
     #[serde(default, deserialize_with = "or_empty")]

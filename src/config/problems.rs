@@ -6,9 +6,6 @@ use std::path::PathBuf;
 
 use crate::expr::Step;
 
-/// As for a Kubernetes label, where names can end up.
-const MAX_NAME_BYTES: usize = 63;
-
 /// The path to a setting, such as `controllers[0].primary.kind`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Key(pub(super) Vec<Step>);
@@ -58,12 +55,7 @@ impl Problems {
 
     /// A name must be safe in a URL, a file name and a metric.
     pub(crate) fn check_name(&mut self, at: &Key, name: &str) {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');
-        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        if !starts_well || name.len() > MAX_NAME_BYTES || !name.chars().all(allowed) {
-            let rule = "letters, digits, `-`, `.` and `_`, and start with a letter or digit";
-            self.add(at, format!("{name:?} is not a name: use up to {MAX_NAME_BYTES} {rule}"));
-        }
+        self.take(at, crate::error::check_name(name));
     }
 
     /// Checks the `name` of each item in `list`, and that no two are the same.

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Key, Problems, Size};
+use crate::LabelSelector;
 use crate::expr::Expr;
 use crate::reconcilers::children::Update;
 
@@ -34,10 +35,11 @@ pub(crate) struct Resource {
     #[serde(default)]
     pub(crate) keep_managed_fields: bool,
     /// Fill the cache from a streaming list instead of a paged one.
-    pub(crate) streaming_list: Option<bool>,
+    #[serde(default)]
+    pub(crate) streaming_list: bool,
     /// Keep the objects compressed in memory; true by default.
     pub(crate) compress: Option<bool>,
-    /// How much history the change feed keeps.
+    /// How much history the change feed keeps; `16Mi` by default.
     pub(crate) feed_history: Option<Size>,
     /// In `owns` only: what to do with a child that differs; `InPlace` by default.
     pub(crate) update: Option<Update>,
@@ -85,6 +87,14 @@ impl Resource {
                 problems.add(&at, format!("{namespace:?} is not the name of a namespace"));
             }
         }
+        if let Some(selector) = &self.label_selector {
+            problems.take(&at.key("labelSelector"), selector.parse::<LabelSelector>());
+        }
+        if let Some(selector) = self.field_selector.as_ref().filter(|selector| !is_field_selector(selector)) {
+            let message =
+                format!("{selector:?} is not a field selector, such as status.phase!=Failed,spec.nodeName=a");
+            problems.add(&at.key("fieldSelector"), message);
+        }
         if self.update.is_some() && role != Role::Owned {
             problems.add(&at.key("update"), "only an entry of `owns` takes `update`");
         }
@@ -101,9 +111,9 @@ impl Resource {
     fn is_same_watch(&self, other: &Self) -> bool {
         fn watch(resource: &Resource) -> impl PartialEq {
             let namespaces = resource.namespaces.iter().flatten().collect::<BTreeSet<_>>();
-            let selectors = (&resource.label_selector, &resource.field_selector);
-            let mode = (resource.metadata_only, resource.keep_managed_fields);
-            (&resource.api_version, &resource.kind, namespaces, selectors, mode)
+            let labels = resource.label_selector.as_deref().unwrap_or_default().parse::<LabelSelector>().ok();
+            let selectors = (labels, resource.field_selector.as_deref().unwrap_or_default().trim());
+            (&resource.api_version, &resource.kind, namespaces, selectors, resource.metadata_only)
         }
         watch(self) == watch(other)
     }
@@ -142,6 +152,14 @@ pub(super) fn check_cache_names(resources: &[(Key, Role, &Resource)], problems: 
             problems.add(&at.key("name"), message);
         }
     }
+}
+
+/// Only the form: which fields a kind offers is for the API server to say.
+fn is_field_selector(text: &str) -> bool {
+    text.trim().replace("\\,", "").split(',').filter(|term| !term.is_empty()).all(|term| {
+        let field = term.split_once('=').map_or("", |(field, _)| field.trim_end_matches('!'));
+        !field.is_empty() && !field.contains(char::is_whitespace)
+    })
 }
 
 pub(super) fn is_dns_label(text: &str) -> bool {

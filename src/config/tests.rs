@@ -38,7 +38,8 @@ fn an_error_names_file_line_and_key() {
             "7: controllers[0].concurrency: found integer `0`, expected a whole",
         ),
         (", kind: App", "", "4: controllers[0].primary: missing key `kind`"),
-        ("name: apps", "name: a/b", "3: controllers[0].name: \"a/b\" is not a name"),
+        ("kind: App", "kind: App, fieldSelector: a", "4: controllers[0].primary.fieldSelector: \"a\" is not"),
+        ("name: apps", "name: a/b", "3: controllers[0].name: \"a/b\" cannot be a name"),
         ("kind: App", "kind: App, namespaces: []", "4: controllers[0].primary.namespaces: the list is empty"),
         (
             "kind: App",

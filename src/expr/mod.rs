@@ -123,7 +123,7 @@ impl Expr {
         self.error(format!("it gives {found}, where {wanted} is needed"))
     }
 
-    fn error(&self, reason: impl Into<String>) -> EvalError {
+    pub(crate) fn error(&self, reason: impl Into<String>) -> EvalError {
         EvalError::new(&self.source, reason)
     }
 }

@@ -8,11 +8,13 @@
 use serde_json::{Map, Value};
 
 use super::manifest::Manifest;
+use crate::reconcilers::parent::is_custom;
 
 /// Lists in built-in kinds whose items are merged field by field, so that an extra field is not ours.
 const MERGED_LISTS: [&str; 6] = ["containers", "env", "initContainers", "ports", "volumeMounts", "volumes"];
 /// Maps that are replaced whole, so that an extra key is drift.
-const WHOLE_MAPS: [&str; 5] = ["labelSelector", "namespaceSelector", "nodeSelector", "podSelector", "selector"];
+const WHOLE_MAPS: [&str; 5] =
+    ["labelSelector", "namespaceSelector", "nodeSelector", "podSelector", "selector"];
 
 /// Whether the child was last written from this very manifest. If not, fields may have to go.
 pub(super) fn same_manifest(wanted: &Manifest, child: &Value) -> bool {
@@ -21,7 +23,7 @@ pub(super) fn same_manifest(wanted: &Manifest, child: &Value) -> bool {
 
 /// Whether the child has every wanted value as it is written. False proves nothing.
 pub(super) fn plainly_same(wanted: &Manifest, child: &Value) -> bool {
-    let built_in = !wanted.kind.is_custom();
+    let built_in = !is_custom(&wanted.kind);
     same(&wanted.body, child, &|key, value| match value {
         Value::Array(_) => !(built_in && MERGED_LISTS.contains(&key)),
         _ => WHOLE_MAPS.contains(&key),
@@ -91,7 +93,8 @@ fn item_owned(item: &Value, list: &Value, fields: &Map<String, Value>) -> bool {
             Some(("v", Ok(value))) => value == *item,
             Some(("k", Ok(Value::Object(key)))) => {
                 // Part of a key may be a default, such as a port's protocol.
-                let has_key = |item: &Value| key.iter().all(|(name, part)| item.get(name).is_none_or(|it| it == part));
+                let has_key =
+                    |item: &Value| key.iter().all(|(name, part)| item.get(name).is_none_or(|it| it == part));
                 let found = list.as_array().into_iter().flatten().find(|found| has_key(found));
                 has_key(item) && found.is_some_and(|found| owned(item, found, fields))
             }

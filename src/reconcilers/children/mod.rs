@@ -1,7 +1,27 @@
-//! Applying, pruning and reporting on a parent's children.
+//! Applying and pruning a parent's children, for every reconciler that has any.
+//!
+//! A run opens a [`Brood`], turns what it wants into a [`Plan`], which is where everything is checked,
+//! then applies the plan and, only if that worked, prunes by it.
+
+mod diff;
+mod manifest;
+mod plan;
+mod write;
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
+
+use self::manifest::Manifest;
+pub(crate) use self::manifest::drop_nulls;
+pub(crate) use self::plan::Plan;
+use super::memo::Memo;
+use super::objects::Objects;
+use super::parent::{Parent, key_of};
+use super::secrets::SecretValues;
+use crate::cache::{ApiClient, ObjectKey};
 
 /// What to do with a child that differs from what is wanted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -13,4 +33,73 @@ pub(crate) enum Update {
     Recreate,
     /// Leave it until someone deletes it.
     OnDelete,
+}
+
+/// An entry of `owns`.
+pub(crate) struct Owned {
+    pub(crate) objects: Objects,
+    pub(crate) update: Update,
+}
+
+/// The children of all of one controller's parents.
+pub(crate) struct Children {
+    controller: String,
+    api: ApiClient,
+    primary: Objects,
+    owned: Vec<Owned>,
+    /// Children that do not look like their manifest, but were found to be what it gives.
+    rewritten: Memo,
+}
+
+/// The position of its kind in `owns`, and its name.
+type ChildId = (usize, ObjectKey);
+
+/// One parent's children during one run.
+pub(crate) struct Brood<'a> {
+    children: &'a Children,
+    parent: Parent<'a>,
+    /// Kept current as the run writes.
+    observed: BTreeMap<ChildId, Value>,
+    /// Those that are wanted, but cannot be created until their namesake has gone.
+    terminating: Vec<String>,
+    parent_confirmed: bool,
+    /// Of the parent and its children. Add any other Secret that the run reads.
+    pub(crate) secrets: SecretValues,
+}
+
+impl Children {
+    pub(crate) fn new(controller: &str, api: ApiClient, primary: Objects, owned: Vec<Owned>) -> Self {
+        Self { controller: controller.to_owned(), api, primary, owned, rewritten: Memo::default() }
+    }
+
+    /// The `apiVersion` and `kind` of each entry of `owns`.
+    pub(crate) fn kinds(&self) -> Vec<(&str, &str)> {
+        self.owned.iter().map(|owned| owned.objects.names()).collect()
+    }
+
+    pub(crate) fn of<'a>(&'a self, parent: Parent<'a>) -> Brood<'a> {
+        let mut observed = BTreeMap::new();
+        for (kind, owned) in self.owned.iter().enumerate() {
+            let ours = |child: &Value| {
+                parent.controls(child) && Manifest::controller_on(child) == Some(&self.controller)
+            };
+            let children = owned.objects.owned_by(parent.uid()).filter(ours);
+            observed.extend(children.map(|child| ((kind, key_of(&child)), child)));
+        }
+        let mut secrets = SecretValues::default();
+        secrets.note(observed.values().chain([parent.object]));
+        Brood { children: self, parent, observed, terminating: Vec::new(), parent_confirmed: false, secrets }
+    }
+}
+
+impl Brood<'_> {
+    /// What the parent controls and this controller made, including what this run has written.
+    pub(crate) fn observed(&self) -> impl Iterator<Item = &Value> {
+        self.observed.values()
+    }
+
+    /// The children that the last `apply` could not create, because their namesakes are being deleted.
+    pub(crate) fn terminating(&self) -> &[String] {
+        &self.terminating
+    }
 }

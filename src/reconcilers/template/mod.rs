@@ -1,8 +1,10 @@
 //! The `template` reconciler: fetch the sources, fill in the children and the status.
 
+mod reconcile;
 mod render;
 mod source;
 mod validated;
 
+pub(crate) use self::reconcile::Reconciler;
 pub(crate) use self::render::{Child, Inputs, LOOP_VARIABLES, Template, URL_VARIABLES, VARIABLES, by_kind};
 pub(crate) use self::source::{DEFAULT_MAX_SOURCE_BYTES, Fetcher, Format, Source};

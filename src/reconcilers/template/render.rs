@@ -41,8 +41,21 @@ pub(crate) struct Inputs<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Rendered {
     pub(crate) children: Vec<Value>,
-    /// The identity of each child that is to be left as it is, with the expression that it waits for.
-    pub(crate) waiting: Vec<(Value, String)>,
+    pub(crate) waiting: Vec<Waiting>,
+}
+
+/// A child that is to be left as it is for now.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Waiting {
+    pub(crate) identity: Value,
+    condition: String,
+}
+
+impl std::fmt::Display for Waiting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kind = self.identity["kind"].as_str().unwrap_or_default();
+        write!(f, "{kind} {} waits for `{}`", self.identity["metadata"]["name"], self.condition)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -123,7 +136,9 @@ impl Child {
             let not_yet = |error: EvalError| if error.is_missing_field() { Ok(false) } else { Err(error) };
             if !ready.eval_bool(vars).or_else(not_yet)? {
                 let identity = self.identity.render(vars)?;
-                rendered.waiting.extend(identity.map(|identity| (identity, ready.source().to_owned())));
+                rendered.waiting.extend(
+                    identity.map(|identity| Waiting { identity, condition: ready.source().to_owned() }),
+                );
                 return Ok(());
             }
         }

@@ -1,0 +1,181 @@
+//! `doorbell demo`: one outside change, one ring and one receipt, on a private control plane.
+
+mod flags;
+mod screen;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use http::Method;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use self::flags::FlagService;
+use self::screen::Screen;
+use super::serve::{Server, bind};
+use super::signals::StopSignals;
+use crate::cache::ApiClient;
+use crate::config::{Address, Config};
+use crate::outbound;
+use crate::testing::ControlPlane;
+
+const APPS: &str = "/apis/example.com/v1/namespaces/default/apps";
+const RING: &str = "/v1/reconcile/apps/default/shop?wait=30s";
+/// For each step after the control plane is up; generous, for a busy laptop.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A loopback address [default: 127.0.0.1:8080, or a free port if that one is taken]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Address>,
+}
+
+struct Demo {
+    screen: Screen,
+    url: String,
+    api: ApiClient,
+    http: reqwest::Client,
+    server: Server,
+    flags: FlagService,
+    plane: ControlPlane,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let mut signals = StopSignals::catch()?;
+    let show = async {
+        let mut demo = Demo::start(listen(args.listen).await?).await?;
+        tokio::time::timeout(PATIENCE, demo.tell_the_story()).await.context("the demo got stuck")??;
+        demo.hand_over();
+        anyhow::Ok(demo)
+    };
+    // Dropping the control plane, at whatever stage, ends its processes and removes its files.
+    let demo = tokio::select! {
+        demo = show => demo?,
+        () = signals.next() => return Ok(()),
+    };
+    signals.next().await;
+    tokio::select! {
+        () = demo.server.stop() => {}
+        () = signals.next() => {}
+    }
+    drop(demo.plane);
+    demo.screen.line("\nStopped. The control plane and its files are gone.");
+    Ok(())
+}
+
+async fn listen(address: Option<Address>) -> anyhow::Result<TcpListener> {
+    let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let Some(Address(address)) = address else {
+        return match bind(local(8080)).await {
+            Err(_) => bind(local(0)).await,
+            listener => listener,
+        };
+    };
+    ensure!(address.ip().is_loopback(), "{address} is not loopback, and the demo has no authentication");
+    bind(address).await
+}
+
+impl Demo {
+    async fn start(listener: TcpListener) -> anyhow::Result<Self> {
+        let (mut screen, began) = (Screen::new(), Instant::now());
+        screen.step("Start a private Kubernetes API server. Your own cluster is not touched.");
+        let plane = ControlPlane::start().await?;
+        plane.install_crd(&serde_saphyr::from_str(include_str!("crd.yaml"))?).await?;
+        screen.aside(format_args!(
+            "etcd and kube-apiserver are up, after {:.1} s",
+            began.elapsed().as_secs_f32()
+        ));
+
+        screen.step("Give each App a ConfigMap, filled from a flag service outside the cluster.");
+        let flags = FlagService::start().await?;
+        let yaml = include_str!("doorbell.yaml").replace("FLAG_SERVICE", &flags.url);
+        screen.aside(&yaml);
+        let config = Config::parse(Path::new("doorbell.yaml"), yaml.as_bytes(), |_| {})?;
+        let (url, client) =
+            (format!("http://{}", listener.local_addr()?), super::cluster::client(plane.config())?);
+        let server = Server::start(&config, client.clone(), listener).await?;
+        let http = outbound::client_builder(None)?.no_proxy().build()?;
+        Ok(Self { screen, url, api: ApiClient::new(client), http, server, flags, plane })
+    }
+
+    async fn tell_the_story(&mut self) -> anyhow::Result<()> {
+        self.screen.step("Create the App `shop`. A watch sees it, as in any operator.");
+        self.server.bell.wait_until_ready().await;
+        let shop =
+            json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": {"name": "shop"}, "spec": {}});
+        self.api.write::<Value>(Method::POST, APPS, "application/json", &shop).await?;
+        while self.api.get::<Value>(&format!("{APPS}/shop")).await?["status"]["colour"].is_null() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.show_child("").await?;
+
+        self.screen.step("Change the flag. No watch can see that.");
+        let green = json!({"colour": "green"});
+        self.screen.aside(format_args!("PUT {}/flags/shop {green}", self.flags.url));
+        self.http
+            .put(format!("{}/flags/shop", self.flags.url))
+            .json(&green)
+            .send()
+            .await?
+            .error_for_status()?;
+        self.show_child(", still").await?;
+
+        self.screen.step("Ring. The receipt says how it went.");
+        self.screen.aside(format_args!("POST {}{RING}", self.url));
+        let rung = Instant::now();
+        let answer = self.http.post(format!("{}{RING}", self.url)).send().await?;
+        let (status, took) = (answer.status(), rung.elapsed());
+        let receipt: Value = answer.json().await?;
+        ensure!(status.is_success(), "the ring failed: {receipt}");
+        self.screen.text(format_args!("{status}, after {} ms\n{receipt:#}", took.as_millis()));
+
+        self.screen.step("By the time of the answer, the cluster has changed.");
+        self.show_child("").await
+    }
+
+    /// Reads from the API server itself, not from Doorbell.
+    async fn show_child(&self, remark: &str) -> anyhow::Result<()> {
+        let child: Value = self.api.get("/api/v1/namespaces/default/configmaps/shop").await?;
+        let colour = self.screen.swatch(child["data"]["colour"].as_str().unwrap_or_default());
+        self.screen.text(format_args!("ConfigMap default/shop has colour: {colour}{remark}"));
+        Ok(())
+    }
+
+    fn hand_over(&self) {
+        let (screen, url, flags) = (&self.screen, &self.url, &self.flags.url);
+        screen.heading("Your turn, in another terminal.");
+        for (purpose, commands) in [
+            (
+                "Change the flag, ring, and look at the ConfigMap",
+                vec![
+                    format!(r#"curl -sS -X PUT -d '{{"colour":"red"}}' '{flags}/flags/shop'"#),
+                    format!("curl -sS -X POST '{url}{RING}'"),
+                    format!("curl -sS '{url}/v1/caches/configmaps/objects/default/shop'"),
+                ],
+            ),
+            (
+                "Ask why it ran, and how current the cache is",
+                vec![
+                    format!("curl -sS '{url}/v1/controllers/apps/objects/default/shop'"),
+                    format!("curl -sS '{url}/v1/caches/apps.example.com/bookmark'"),
+                ],
+            ),
+            (
+                "It is a real API server",
+                vec![format!(
+                    "kubectl --kubeconfig '{}' get apps,configmaps",
+                    self.plane.kubeconfig().display()
+                )],
+            ),
+        ] {
+            screen.aside(format_args!("# {purpose}"));
+            commands.iter().for_each(|command| screen.command(command));
+        }
+        screen.line(format_args!(
+            "\nThe status page is at {url}/ and the API at {url}/docs\nPress Ctrl-C to stop."
+        ));
+    }
+}

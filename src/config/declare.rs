@@ -1,0 +1,128 @@
+//! The library calls that a configuration stands for.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::{Config, Controller, Key, Problems, Resource};
+use crate::cache::Kind;
+use crate::reconcilers::children::{Children, Owned};
+use crate::reconcilers::objects::Objects;
+use crate::reconcilers::report::Reporter;
+use crate::reconcilers::watched::{self, Watched};
+use crate::reconcilers::{Family, template};
+use crate::{ControllerBuilder, Doorbell, DoorbellBuilder, Scope};
+
+impl Config {
+    /// Declares every cache and controller. Nothing starts.
+    pub(crate) fn declare(&self, mut options: DoorbellBuilder) -> anyhow::Result<Doorbell> {
+        if let Some(folder) = &self.state_dir {
+            options = options.state_dir(&folder.0);
+        }
+        let bell = options.drain_timeout(self.drain_timeout.0).build();
+        // Named caches come first: an unnamed mention of the same watch then shares the name.
+        let mut resources = self.resources();
+        resources.sort_by_key(|(.., resource)| resource.name.is_none());
+        for (at, _, resource) in resources {
+            resource.objects(&bell).with_context(|| at.to_string())?;
+        }
+        for (at, controller) in Key::default().key("controllers").items(&self.controllers) {
+            controller.declare(&bell, self).with_context(|| at.to_string())?;
+        }
+        Ok(bell)
+    }
+}
+
+impl Controller {
+    fn declare(&self, bell: &Doorbell, config: &Config) -> anyhow::Result<()> {
+        let (builder, family) = self.begin(bell, config)?;
+        if let Some(template) = self.compile_template(&Key::default(), &mut Problems::default()) {
+            let reconciler = Arc::new(template::Reconciler::new(family, template)?);
+            let reconcile =
+                async |object: Arc<Value>, with: Arc<template::Reconciler>| with.reconcile(&object).await;
+            // A run works until its own writes change nothing more.
+            builder.ignore_own_writes().run(reconcile, reconciler)?;
+        }
+        Ok(())
+    }
+
+    /// All that does not depend on the kind of reconciler.
+    fn begin(&self, bell: &Doorbell, config: &Config) -> anyhow::Result<(ControllerBuilder<Value>, Family)> {
+        let primary = self.primary.objects(bell)?;
+        let mut builder = self.with_settings(bell.controller_of(&self.name, &primary.0));
+        let mut owned = Vec::new();
+        for resource in &self.owns {
+            let objects = resource.objects(bell)?;
+            builder = builder.owns_store(&objects.0);
+            owned.push(Owned { objects, update: resource.update.unwrap_or_default() });
+        }
+        let mut watched = Vec::new();
+        for resource in &self.watches {
+            let objects = resource.objects(bell)?;
+            let names = resource.compile_names(&Key::default(), &mut Problems::default());
+            builder = match names.clone() {
+                // An error in `names` is reported by the object's run.
+                Some(names) => builder.watches_store_named(&objects.0, move |object| {
+                    watched::referred_names(&names, object).unwrap_or_default()
+                }),
+                None => builder.watches_store(&objects.0, watched::all_who_see_it(&primary)),
+            };
+            watched.push(Watched { objects, names });
+        }
+        let is_peer = |other: &&Self| {
+            other.name != self.name
+                && (other.primary.group(), &other.primary.kind) == (self.primary.group(), &self.primary.kind)
+        };
+        let peers = config.controllers.iter().filter(is_peer).map(|peer| peer.name.clone()).collect();
+        let family = Family {
+            children: Children::new(&self.name, bell.api(), primary.clone(), owned),
+            reporter: Reporter::new(&self.name, peers, self.report_status, bell.api(), primary.clone()),
+            watched,
+            primary,
+        };
+        Ok((builder, family))
+    }
+
+    fn with_settings(&self, mut builder: ControllerBuilder<Value>) -> ControllerBuilder<Value> {
+        if let Some(runs) = self.concurrency {
+            builder = builder.concurrency(runs.get());
+        }
+        if let Some(timeout) = self.timeout {
+            builder = builder.timeout(timeout.0);
+        }
+        if let Some(every) = self.resync {
+            builder = builder.resync(every.0);
+        }
+        if let Some(interval) = self.min_interval {
+            builder = builder.min_interval(interval.0);
+        }
+        if self.skip_unchanged_on_restart {
+            builder = builder.skip_unchanged_on_restart(&format!("{} {self:?}", env!("CARGO_PKG_VERSION")));
+        }
+        builder
+    }
+}
+
+impl Resource {
+    fn objects(&self, bell: &Doorbell) -> Result<Objects, crate::Error> {
+        bell.store(Kind::new(&self.api_version, &self.kind), self.metadata_only, &self.scope()).map(Objects)
+    }
+
+    fn scope(&self) -> Scope {
+        let mut scope = (self.namespaces.as_ref().map_or_else(Scope::all, Scope::namespaces))
+            .labels(self.label_selector.as_deref().unwrap_or_default())
+            .fields(self.field_selector.as_deref().unwrap_or_default())
+            .expose(self.expose.unwrap_or(true))
+            .keep_managed_fields(self.keep_managed_fields)
+            .streaming_list(self.streaming_list)
+            .compress(self.compress.unwrap_or(true));
+        if let Some(name) = &self.name {
+            scope = scope.named(name);
+        }
+        if let Some(size) = self.feed_history {
+            scope = scope.feed_history(size.0);
+        }
+        scope
+    }
+}
