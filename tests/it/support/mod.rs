@@ -6,6 +6,7 @@ mod app;
 mod cluster;
 #[path = "../../../src/testing/lifeline.rs"]
 mod lifeline;
+mod parents;
 mod proxy;
 mod server;
 mod source;
@@ -15,6 +16,7 @@ pub use account::{Account, rule};
 pub use app::{App, app_crd};
 pub use cluster::{Cluster, private_plane_permit};
 pub(crate) use lifeline::{Lifeline, Process};
+pub use parents::{Namespaced, assert_has, controllers, manifest, resource, resource_with};
 pub use proxy::Proxy;
 pub use server::{Reply, Server, ServerBuilder, http_client};
 pub use source::Source;
