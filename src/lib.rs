@@ -11,6 +11,7 @@ mod controller;
 mod error;
 #[cfg(feature = "server")]
 mod expr;
+mod http;
 mod key;
 mod outbound;
 mod queue;
@@ -34,5 +35,6 @@ pub use controller::{
     finalizer,
 };
 pub use error::Error;
+pub use http::Auth;
 pub use queue::{Accepted, Cause, ObjectState, Receipt, ReceiptObject, ReceiptState};
 pub use secret_file::{Secret, SecretError};

@@ -148,6 +148,15 @@ impl Cache {
         self.resource.read().clone()
     }
 
+    /// For the end of a "not found": what is wrong with the key's namespace, if anything.
+    pub fn namespace_hint(&self, key: &ObjectKey) -> &'static str {
+        match self.resource().map(|resource| (resource.namespaced, key.namespace())) {
+            Some((true, None)) => "; objects of this kind have a namespace, which must be given",
+            Some((false, Some(_))) => "; objects of this kind are cluster-scoped, so their namespace is `-`",
+            _ => "",
+        }
+    }
+
     pub(super) async fn discover(&self) -> Result<(), ApiError> {
         let resource = Resource::discover(&self.api, &self.selection.kind).await?;
         if !resource.namespaced && !self.selection.namespaces.is_empty() {

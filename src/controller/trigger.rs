@@ -149,11 +149,7 @@ impl Engine {
 
     pub fn not_found(&self, key: &ObjectKey) -> TriggerError {
         let kind = &self.primary.selection.kind.kind;
-        let hint = match self.primary.resource().map(|resource| (resource.namespaced, key.namespace())) {
-            Some((true, None)) => format!("; a {kind} has a namespace, which must be given"),
-            Some((false, Some(_))) => format!("; a {kind} is cluster-scoped, so its namespace is `-`"),
-            _ => String::new(),
-        };
+        let hint = self.primary.namespace_hint(key);
         TriggerError::NotFound(format!(
             "no {kind} {key:?} is in the scope of the controller {}{hint}",
             self.name

@@ -1,0 +1,32 @@
+//! Keeps web pages away from a server that has no authentication.
+
+use std::net::IpAddr;
+
+use axum::http::{header, request::Parts, uri::Authority};
+
+use crate::http::problem::{Code, Problem};
+
+/// A foreign `Host` is DNS rebinding; a foreign `Origin` is another site's page.
+pub(super) fn guard(request: &Parts) -> Result<(), Problem> {
+    let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+    let host = text(header::HOST).or(request.uri.authority().map(Authority::as_str));
+    let refuse =
+        |what: &str| Err(Problem::new(Code::Forbidden, format!("{what} is refused, as no `auth` is set")));
+    if host.is_some_and(|host| !is_loopback(host)) {
+        return refuse("a Host other than localhost");
+    }
+    match text(header::ORIGIN) {
+        Some(origin) if origin.split_once("://").is_none_or(|(_, site)| Some(site) != host) => {
+            refuse("a foreign Origin")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    })
+}

@@ -1,0 +1,112 @@
+//! The routes that show controllers, their queues and their objects' runs.
+
+use axum::{Json, extract::State};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    App,
+    auth::{Caller, Right},
+    input::{self, ControllerPath, ObjectPath, Path, Query},
+    problem::Problem,
+};
+use crate::{
+    cache::ObjectKey,
+    controller::{ObjectHistory, QueueView, Summary},
+};
+
+const DEFAULT_LIMIT: u32 = 1000;
+const MAX_LIMIT: u32 = 10_000;
+
+/// The controllers that the caller may see.
+#[derive(Serialize, ToSchema)]
+pub(super) struct ControllerList {
+    items: Vec<Summary>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QueueQuery {
+    /// Only the objects in this namespace.
+    namespace: Option<String>,
+    /// The most objects in each list: 1,000 unless given, and never more than 10,000.
+    limit: Option<u32>,
+}
+
+/// List the controllers
+#[utoipa::path(
+    get, path = "/v1/controllers", operation_id = "listControllers", tag = "controllers",
+    responses((status = 200, description = "The controllers.", body = ControllerList)),
+)]
+pub(super) async fn list_controllers(
+    State(app): State<App>,
+    caller: Caller,
+) -> Result<Json<ControllerList>, Problem> {
+    let mut items = Vec::new();
+    for engine in app.bell.engines() {
+        if caller.may(Right::SeeController(&engine)).await? {
+            items.push(engine.summary());
+        }
+    }
+    Ok(Json(ControllerList { items }))
+}
+
+/// Read a controller
+#[utoipa::path(
+    get, path = "/v1/controllers/{controller}", operation_id = "getController", tag = "controllers",
+    params(ControllerPath),
+    responses((status = 200, description = "The controller.", body = Summary)),
+)]
+pub(super) async fn get_controller(
+    State(app): State<App>,
+    caller: Caller,
+    Path(ControllerPath { controller }): Path<ControllerPath>,
+) -> Result<Json<Summary>, Problem> {
+    let engine = app.engine(&controller)?;
+    caller.require(Right::SeeController(&engine)).await?;
+    Ok(Json(engine.summary()))
+}
+
+/// Read a controller's queue
+///
+/// What waits, runs and backs off, and why.
+#[utoipa::path(
+    get, path = "/v1/controllers/{controller}/queue", operation_id = "getQueue", tag = "controllers",
+    params(ControllerPath, QueueQuery),
+    responses((status = 200, description = "The queue.", body = QueueView)),
+)]
+pub(super) async fn get_queue(
+    State(app): State<App>,
+    caller: Caller,
+    Path(ControllerPath { controller }): Path<ControllerPath>,
+    Query(query): Query<QueueQuery>,
+) -> Result<Json<QueueView>, Problem> {
+    let (engine, filter) = (app.engine(&controller)?, input::filter(query.namespace.as_deref(), None)?);
+    let namespace = filter.namespace.as_deref();
+    caller.require(Right::Inspect { engine: &engine, namespace, name: None }).await?;
+    let visible = |key: &ObjectKey| namespace.is_none() || key.namespace() == namespace;
+    Ok(Json(engine.queue_view(query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize, visible)))
+}
+
+/// Read an object's history
+///
+/// Its recent runs, with their causes and outcomes, and when it runs next.
+#[utoipa::path(
+    get, path = "/v1/controllers/{controller}/objects/{namespace}/{name}", operation_id = "getHistory", tag = "controllers",
+    params(ControllerPath, ObjectPath),
+    responses((status = 200, description = "The history.", body = ObjectHistory)),
+)]
+pub(super) async fn get_history(
+    State(app): State<App>,
+    caller: Caller,
+    Path(ControllerPath { controller }): Path<ControllerPath>,
+    Path(object): Path<ObjectPath>,
+) -> Result<Json<ObjectHistory>, Problem> {
+    let (engine, key) = (app.engine(&controller)?, object.key()?);
+    caller
+        .require(Right::Inspect { engine: &engine, namespace: key.namespace(), name: Some(key.name()) })
+        .await?;
+    engine.primary.complete()?;
+    Ok(Json(engine.history(&key).ok_or_else(|| engine.not_found(&key))?))
+}

@@ -1,0 +1,123 @@
+//! The OpenAPI document. The handlers describe their successes; their problems are listed here.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use axum::{http::header, response::IntoResponse};
+use utoipa::{
+    OpenApi,
+    openapi::{self, Content, Ref, ResponseBuilder, path::Operation},
+};
+
+use super::problem::{
+    self,
+    Code::{self, *},
+    Problem,
+};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Doorbell",
+        description = "Ring over HTTP, and a Kubernetes object is reconciled now. The answer says how it went.\n\n\
+            Times are RFC 3339, and durations are written like `30s`. Every error is an RFC 9457 problem with a \
+            stable `code`. Answers may gain fields, and states may gain values.",
+    ),
+    tags(
+        (name = "triggers", description = "Ask for runs, and learn how they went."),
+        (name = "controllers", description = "What waits, runs and fails."),
+        (name = "caches", description = "The cluster's objects, their changes, and how current they are."),
+        (name = "server", description = "Probes, metrics and this document."),
+    ),
+    components(schemas(Problem)),
+)]
+pub(super) struct Outline;
+
+/// The problems that an operation can answer with.
+fn problems_of(operation_id: &str) -> Vec<Code> {
+    const CALLER: &[Code] = &[Forbidden];
+    const CONTROLLER: &[Code] = &[InvalidParameter, UnknownController, UnknownRoute];
+    const CACHE: &[Code] = &[InvalidParameter, UnknownCache, UnknownRoute];
+    const OBJECTS: &[Code] = &[NotExposed, CacheNotReady];
+    const PAGES: &[Code] = &[InvalidSelector, InvalidCursor, CursorExpired];
+    const TRIGGER: &[Code] = &[
+        InvalidBody,
+        BodyTimeout,
+        BodyTooLarge,
+        ReconcileFailed,
+        CacheNotReady,
+        LookupFailed,
+        Overloaded,
+        NoLeader,
+        ShuttingDown,
+        Interrupted,
+        WaitTimeout,
+    ];
+    let groups: &[&[Code]] = match operation_id {
+        "reconcile" => &[CALLER, CONTROLLER, TRIGGER, &[ObjectNotFound]],
+        "reconcileMany" => &[CALLER, CONTROLLER, TRIGGER, &[InvalidSelector, NothingMatched]],
+        "getReceipt" => {
+            &[CALLER, &[InvalidParameter, UnknownReceipt, UnknownRoute, ReceiptExpired, Overloaded]]
+        }
+        "getController" | "getQueue" => &[CALLER, CONTROLLER],
+        "getHistory" => &[CALLER, CONTROLLER, &[ObjectNotFound, CacheNotReady]],
+        "getBookmark" | "relist" => &[CALLER, CACHE],
+        "listObjects" => &[CALLER, CACHE, OBJECTS, PAGES],
+        "getObject" => &[CALLER, CACHE, OBJECTS, &[ObjectNotFound]],
+        "listChanges" => &[CALLER, CACHE, OBJECTS, PAGES, &[Overloaded]],
+        "getReadiness" => &[&[CacheNotReady, ShuttingDown]],
+        "getMetrics" => &[CALLER, &[UnknownRoute]],
+        "getHealth" | "getOpenApi" => &[],
+        _ => &[CALLER],
+    };
+    let listed = |code: &Code| *code == Internal || groups.iter().any(|group| group.contains(code));
+    Code::ALL.iter().copied().filter(listed).collect()
+}
+
+fn add_problems(operation: &mut Operation) {
+    let mut by_status = BTreeMap::<_, Vec<_>>::new();
+    for code in problems_of(operation.operation_id.as_deref().unwrap_or("")) {
+        let (name, status, meaning) = code.facts();
+        by_status.entry(status).or_default().push(format!("- `{name}`: {meaning}."));
+    }
+    for (status, lines) in by_status {
+        let content = Content::new(Some(Ref::from_schema_name("Problem")));
+        let response =
+            ResponseBuilder::new().description(lines.join("\n")).content(problem::CONTENT_TYPE, content);
+        operation.responses.responses.insert(status.as_str().into(), response.build().into());
+    }
+}
+
+fn document() -> openapi::OpenApi {
+    let mut document = super::routes().into_openapi();
+    for item in document.paths.paths.values_mut() {
+        [&mut item.get, &mut item.post, &mut item.put, &mut item.options]
+            .into_iter()
+            .flatten()
+            .for_each(add_problems);
+    }
+    document
+}
+
+/// The document as `openapi/openapi.json` holds it.
+pub(crate) fn openapi_json() -> &'static str {
+    static JSON: LazyLock<String> = LazyLock::new(|| document().to_pretty_json().unwrap_or_default() + "\n");
+    &JSON
+}
+
+/// This document
+#[utoipa::path(
+    get, path = "/openapi.json", operation_id = "getOpenApi", tag = "server",
+    responses((status = 200, description = "The OpenAPI document.", body = BTreeMap<String, serde_json::Value>)),
+)]
+pub(super) async fn get_openapi() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], openapi_json())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_committed_document_is_the_one_that_the_handlers_give() {
+        let committed = include_str!("../../openapi/openapi.json").replace("\r\n", "\n");
+        assert!(committed == super::openapi_json(), "run `cargo run -- openapi > openapi/openapi.json`");
+    }
+}

@@ -1,0 +1,141 @@
+//! Errors, as RFC 9457 problems.
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{CursorError, Receipt, TriggerError, cache::Unavailable, text};
+
+pub(crate) const CONTENT_TYPE: &str = "application/problem+json";
+
+/// Declares each code once, with its status and its meaning.
+macro_rules! codes {
+    ($($variant:ident = $name:literal, $status:ident, $meaning:literal;)*) => {
+        /// What went wrong, for programs. The names are stable.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Code {
+            $($variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// Its name, status and meaning.
+            pub fn facts(self) -> (&'static str, StatusCode, &'static str) {
+                match self {
+                    $(Self::$variant => ($name, StatusCode::$status, $meaning),)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    InvalidBody = "invalid-body", BAD_REQUEST, "The body is not what the route takes";
+    InvalidParameter = "invalid-parameter", BAD_REQUEST, "A part of the path or query is malformed";
+    InvalidSelector = "invalid-selector", BAD_REQUEST, "The label selector is malformed or empty";
+    InvalidCursor = "invalid-cursor", BAD_REQUEST, "The text is not a cursor";
+    Forbidden = "forbidden", FORBIDDEN, "The caller may not do this";
+    NotExposed = "not-exposed", FORBIDDEN, "The cache's objects are not served";
+    UnknownRoute = "unknown-route", NOT_FOUND, "There is no such route";
+    UnknownController = "unknown-controller", NOT_FOUND, "There is no such controller";
+    UnknownCache = "unknown-cache", NOT_FOUND, "There is no such cache";
+    UnknownReceipt = "unknown-receipt", NOT_FOUND, "No such receipt was given out";
+    ObjectNotFound = "object-not-found", NOT_FOUND, "No such object is in scope";
+    MethodNotAllowed = "method-not-allowed", METHOD_NOT_ALLOWED, "The route takes another method";
+    BodyTimeout = "body-timeout", REQUEST_TIMEOUT, "The body took too long to arrive";
+    ReceiptExpired = "receipt-expired", GONE, "The receipt is too old, or from an earlier process";
+    CursorExpired = "cursor-expired", GONE, "The cursor cannot be honoured; start again without it";
+    BodyTooLarge = "body-too-large", PAYLOAD_TOO_LARGE, "The body is over its limit";
+    ReconcileFailed = "reconcile-failed", FAILED_DEPENDENCY, "A run failed, or an object vanished";
+    NothingMatched = "nothing-matched", FAILED_DEPENDENCY, "No object matched the trigger";
+    Internal = "internal-error", INTERNAL_SERVER_ERROR, "Doorbell has a bug";
+    CacheNotReady = "cache-not-ready", SERVICE_UNAVAILABLE, "A cache is incomplete, or cannot be kept current";
+    LookupFailed = "lookup-failed", SERVICE_UNAVAILABLE, "The API server could not be asked";
+    Overloaded = "overloaded", SERVICE_UNAVAILABLE, "A limit on waiting work has been reached";
+    NoLeader = "no-leader", SERVICE_UNAVAILABLE, "No replica that leads can be reached";
+    ShuttingDown = "shutting-down", SERVICE_UNAVAILABLE, "The process is stopping";
+    Interrupted = "interrupted", SERVICE_UNAVAILABLE, "The process stopped before the run; trigger again";
+    WaitTimeout = "wait-timeout", GATEWAY_TIMEOUT, "The time ran out; the work goes on";
+}
+
+/// An error, as in RFC 9457.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Problem {
+    /// Always `about:blank`: `code` tells problems apart.
+    #[schema(value_type = String, examples("about:blank"))]
+    r#type: &'static str,
+    /// The status's usual phrase.
+    #[schema(value_type = String, examples("Not Found"))]
+    title: &'static str,
+    /// The HTTP status.
+    #[schema(examples(404))]
+    status: u16,
+    /// Stable; each answer lists those that it can have. More may be added.
+    #[schema(value_type = String, examples("unknown-controller"))]
+    code: &'static str,
+    /// The cause, for people.
+    #[schema(examples("no controller is named \"aps\"; did you mean `apps`?"))]
+    detail: String,
+    /// For a trigger that was accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Receipt>, nullable = false)]
+    receipt: Option<Box<Receipt>>,
+}
+
+impl Problem {
+    pub fn new(code: Code, detail: impl ToString) -> Self {
+        let (code, status, _) = code.facts();
+        let (title, detail) = (status.canonical_reason().unwrap_or(""), text::clipped(detail.to_string()));
+        Self { r#type: "about:blank", title, status: status.as_u16(), code, detail, receipt: None }
+    }
+
+    pub fn with_receipt(self, receipt: Receipt) -> Self {
+        Self { receipt: Some(Box::new(receipt)), ..self }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(self)).into_response();
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
+
+impl From<TriggerError> for Problem {
+    fn from(error: TriggerError) -> Self {
+        let code = match error {
+            TriggerError::NotFound(_) => Code::ObjectNotFound,
+            TriggerError::CacheNotReady { .. } => Code::CacheNotReady,
+            TriggerError::Lookup(_) => Code::LookupFailed,
+            TriggerError::QueueFull => Code::Overloaded,
+            TriggerError::NotLeader => Code::NoLeader,
+            TriggerError::ShuttingDown => Code::ShuttingDown,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<Unavailable> for Problem {
+    fn from(error: Unavailable) -> Self {
+        Self::new(Code::CacheNotReady, error)
+    }
+}
+
+impl From<CursorError> for Problem {
+    fn from(error: CursorError) -> Self {
+        let code = match error {
+            CursorError::Malformed => Code::InvalidCursor,
+            CursorError::Expired => Code::CursorExpired,
+        };
+        Self::new(code, format!("the cursor cannot be used: {error}"))
+    }
+}
