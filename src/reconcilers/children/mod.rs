@@ -6,6 +6,8 @@
 mod diff;
 mod manifest;
 mod plan;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::collections::BTreeMap;
