@@ -5,6 +5,7 @@ mod cluster;
 mod completions;
 mod demo;
 mod logging;
+mod openapi;
 mod prometheus;
 mod render;
 mod schema;
@@ -37,6 +38,8 @@ enum Command {
     Check(check::Args),
     /// Print what a template gives for an object, with no cluster
     Render(render::Args),
+    /// Print the OpenAPI document of the HTTP API
+    Openapi,
     /// Print the JSON Schema of the configuration, for editors
     Schema,
     /// Print a completion script for a shell
@@ -65,6 +68,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Serve(args) => serve::run(args).await,
             Command::Check(args) => check::run(&args),
             Command::Render(args) => render::run(args).await,
+            Command::Openapi => openapi::run(),
             Command::Schema => schema::run(),
             Command::Completions(args) => completions::run(&args),
         }

@@ -13,8 +13,8 @@ use tokio_util::task::TaskTracker;
 
 use super::signals::StopSignals;
 use super::{cluster, prometheus};
-use crate::Doorbell;
 use crate::config::{Address, Config, FilePath};
+use crate::{Auth, Doorbell};
 
 /// After the drain every waiter has its answer; this is the time for the answers to leave.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -74,10 +74,9 @@ impl Server {
         let (close, listeners) = (CancellationToken::new(), TaskTracker::new());
         let address = listener.local_addr()?;
         let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-        let serving = axum::serve(listener, axum::Router::new())
+        let serving = axum::serve(listener, bell.router(Auth::loopback()))
             .with_graceful_shutdown(close.clone().cancelled_owned());
         listeners.spawn(serving.into_future());
-        bell.start();
         tracing::info!("listening on http://{address}");
         Ok(Self { bell, close, listeners })
     }

@@ -10,7 +10,8 @@ fn manifest(api_version: &str, kind: &str, mut body: Value) -> Manifest {
     body["metadata"]["name"] = json!("child");
     let object = json!({"metadata": {"name": "shop", "namespace": "a", "uid": "1"}});
     let parent = Parent { kind: &Kind::new("example.com/v1", "App"), object: &object };
-    Manifest::new(body, Kind::new(api_version, kind), ObjectKey::new(Some("a"), "child"), parent, "apps").unwrap()
+    Manifest::new(body, Kind::new(api_version, kind), ObjectKey::new(Some("a"), "child"), parent, "apps")
+        .unwrap()
 }
 
 fn random_value(random: &mut Rng, depth: usize) -> Value {
@@ -21,14 +22,18 @@ fn random_value(random: &mut Rng, depth: usize) -> Value {
         2 => json!(random.u8(..3)),
         3 => json!(["", "1Gi", "1024Mi"][random.usize(..3)]),
         4 => (0..random.usize(..3)).map(|_| random_value(random, depth - 1)).collect(),
-        _ => (0..random.usize(..4)).map(|_| (keys[random.usize(..5)], random_value(random, depth - 1))).collect(),
+        _ => (0..random.usize(..4))
+            .map(|_| (keys[random.usize(..5)], random_value(random, depth - 1)))
+            .collect(),
     }
 }
 
 fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
     match value {
         Value::Object(fields) => fields.iter().for_each(|(key, it)| pointers(it, format!("{at}/{key}"), all)),
-        Value::Array(items) => items.iter().enumerate().for_each(|(n, it)| pointers(it, format!("{at}/{n}"), all)),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(n, it)| pointers(it, format!("{at}/{n}"), all))
+        }
         _ => {}
     }
     all.push(at);
@@ -83,7 +88,8 @@ fn a_value_that_we_still_own_was_rewritten_and_one_that_we_lost_has_drifted() {
             "f:spec": {"f:containers": {r#"k:{"name":"db"}"#: container}},
         });
         let mut live = live.clone();
-        live["metadata"]["managedFields"] = json!([{"manager": "us", "operation": "Apply", "fieldsV1": fields}]);
+        live["metadata"]["managedFields"] =
+            json!([{"manager": "us", "operation": "Apply", "fieldsV1": fields}]);
         live
     };
     assert!(!plainly_same(&wanted, &live));
