@@ -13,6 +13,7 @@ mod error;
 mod expr;
 mod http;
 mod key;
+mod leader;
 mod outbound;
 mod queue;
 #[cfg(feature = "server")]
@@ -22,6 +23,7 @@ mod suggest;
 #[cfg(unix)]
 pub mod testing;
 mod text;
+mod trace;
 pub mod webhooks;
 #[cfg(feature = "server")]
 mod yaml;
@@ -36,5 +38,7 @@ pub use controller::{
 };
 pub use error::Error;
 pub use http::Auth;
+pub use leader::{Leader, LeaderElection};
 pub use queue::{Accepted, Cause, ObjectState, Receipt, ReceiptObject, ReceiptState};
 pub use secret_file::{Secret, SecretError};
+pub use trace::{InvalidOtlp, Otlp};

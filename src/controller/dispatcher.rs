@@ -25,16 +25,23 @@ impl Engine {
     pub(super) async fn dispatch(self: Arc<Self>, mut resumed: bool) -> bool {
         let process = self.process.clone();
         loop {
-            if process.draining.run_until_cancelled(process.gate.opened()).await.is_none() {
+            let Some(tenure) = process.draining.run_until_cancelled(process.gate.opened()).await else {
                 self.state.lock().queue.abandon("Doorbell stopped before this object had run");
                 return false;
+            };
+            // A leader in between may have accepted triggers that it never ran.
+            let seeded = std::mem::take(&mut resumed) && tenure.is_none_or(|tenure| tenure.follows_own);
+            if seeded {
+                tracing::info!(
+                    controller = &*self.name,
+                    "resuming after a clean stop; unchanged objects do not run"
+                );
             }
-            let seeded = std::mem::take(&mut resumed);
             let mut term = Term { runs: TaskTracker::new(), cancel: process.halted.child_token(), seeded };
             let deposed = tokio::select! {
                 () = self.serve(&mut term) => false,
                 () = process.halted.cancelled() => false,
-                () = process.gate.closed() => true,
+                () = process.gate.closed(tenure) => true,
             };
             term.cancel.cancel();
             term.runs.close();

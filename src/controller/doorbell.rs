@@ -8,12 +8,15 @@ use std::{
 
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{ControllerBuilder, Engine, Process, gate::Tenure, lifecycle::Lifecycle, writes::noting_client};
+use super::{ControllerBuilder, Engine, Process, gate::Gate, lifecycle::Lifecycle, writes::noting_client};
 use crate::{
     Error,
     cache::{ApiClient, Caches, Kind, Scope, Store},
+    leader::{Leader, LeaderElection},
+    trace::{Exporter, Otlp},
 };
 
 type RenderMetrics = Box<dyn Fn() -> String + Send + Sync>;
@@ -40,6 +43,8 @@ pub struct DoorbellBuilder {
     state_dir: Option<PathBuf>,
     drain_timeout: Duration,
     render_metrics: Option<RenderMetrics>,
+    election: Option<LeaderElection>,
+    traces: Option<Otlp>,
 }
 
 impl DoorbellBuilder {
@@ -59,11 +64,24 @@ impl DoorbellBuilder {
         Self { render_metrics: Some(Box::new(render)), ..self }
     }
 
+    /// Runs reconcilers only while this process holds a Lease. Until then it keeps its caches warm, and
+    /// refuses triggers from code.
+    pub fn leader_election(self, election: LeaderElection) -> Self {
+        Self { election: Some(election), ..self }
+    }
+
+    /// Exports a span for each trigger over HTTP, and for the run that it causes.
+    pub fn traces(self, collector: Otlp) -> Self {
+        Self { traces: Some(collector), ..self }
+    }
+
     /// Makes the `Doorbell`, inside a Tokio runtime.
     pub fn build(self) -> Doorbell {
-        let Self { client, state_dir, drain_timeout, render_metrics } = self;
+        let Self { client, state_dir, drain_timeout, render_metrics, election, traces } = self;
         let api = ApiClient::new(client.clone());
-        let process = Arc::new(Process::new(Caches::new(api.clone()), Tenure::Permanent));
+        let election = election.map(|election| (client.clone(), election, watch::Sender::default()));
+        let gate = Gate::new(election.as_ref().map(|(.., standing)| standing.subscribe()));
+        let process = Arc::new(Process::new(Caches::new(api.clone()), gate, traces.map(Exporter::start)));
         Doorbell(Arc::new(Inner {
             client: noting_client(client, process.caches.clone()),
             render_metrics,
@@ -74,6 +92,7 @@ impl DoorbellBuilder {
                 api,
                 state_dir,
                 drain_timeout,
+                election,
                 roster: Default::default(),
             }),
         }))
@@ -96,6 +115,8 @@ impl Doorbell {
             state_dir: None,
             drain_timeout: Duration::from_secs(20),
             render_metrics: None,
+            election: None,
+            traces: None,
         }
     }
 
@@ -152,13 +173,21 @@ impl Doorbell {
     /// Waits until every cache is complete.
     pub async fn wait_until_ready(&self) {
         self.start();
-        for cache in self.process().caches.all() {
-            cache.completed().await;
-        }
+        self.0.lifecycle.caches_completed().await;
+    }
+
+    /// Whether this process may run reconcilers just now. Without an election it always may.
+    pub fn is_leader(&self) -> bool {
+        self.process().gate.is_open()
+    }
+
+    /// Who held the Lease when it was last read, if there is an election and the Lease was not free.
+    pub fn leader(&self) -> Option<Leader> {
+        self.process().gate.standing()?.borrow().leader.clone()
     }
 
     /// Refuses new triggers, lets running and triggered objects finish within the drain timeout, answers
-    /// all who wait, and writes the checkpoints.
+    /// all who wait, writes the checkpoints and releases the Lease.
     pub async fn shutdown(&self) {
         self.process().draining.cancel();
         if let Some(stopped) = self.0.stopped.get() {

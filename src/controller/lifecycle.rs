@@ -1,12 +1,19 @@
-//! A process from start to stop: restore, watch and run; then drain, checkpoint and record the stop.
+//! A process from start to stop: restore, watch and run; then drain, checkpoint and release the Lease.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::{
+    sync::watch,
+    task::{JoinHandle, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
 
 use super::{Engine, process::Process, restart::Drained};
-use crate::cache::{ApiClient, Expectation, Keeper, StateDir};
+use crate::{
+    cache::{ApiClient, Expectation, Keeper, StateDir},
+    leader::{Elector, LeaderElection, Standing},
+};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
@@ -19,6 +26,7 @@ pub(super) struct Lifecycle {
     pub api: ApiClient,
     pub state_dir: Option<PathBuf>,
     pub drain_timeout: Duration,
+    pub election: Option<(kube::Client, LeaderElection, watch::Sender<Standing>)>,
     pub roster: Mutex<Roster>,
 }
 
@@ -45,8 +53,31 @@ impl Lifecycle {
         self.start(drained.unwrap_or_default());
         let chores =
             futures::future::join(self.record_gauges_regularly(), self.checkpoint_regularly(keeper.as_ref()));
+        let resign = CancellationToken::new();
+        // A task of its own, so that no chore can delay a renewal.
+        let election = tokio::spawn(self.clone().elect(keeper.is_some(), resign.clone()));
         self.process.draining.run_until_cancelled(chores).await;
-        self.stop(keeper).await;
+        self.stop(keeper.clone()).await;
+        resign.cancel();
+        _ = election.await;
+        if let Some(exporter) = &self.process.exporter {
+            exporter.flush().await;
+        }
+    }
+
+    async fn elect(self: Arc<Self>, owns_state_dir: bool, resign: CancellationToken) {
+        let Some((client, election, standing)) = &self.election else { return };
+        let state_dir = self.state_dir.as_deref().filter(|_| owns_state_dir);
+        let caches = self.process.caches.clone();
+        Elector::new(client.clone(), election, state_dir, standing.clone(), move || caches.declare_rewind())
+            .run(self.caches_completed(), self.process.draining.clone(), resign)
+            .await;
+    }
+
+    pub async fn caches_completed(&self) {
+        for cache in self.process.caches.all() {
+            cache.completed().await;
+        }
     }
 
     async fn restore(&self) -> Option<(Arc<Keeper>, Drained)> {
@@ -69,12 +100,6 @@ impl Lifecycle {
         let dispatch = |engine: &Arc<Engine>| {
             let resumed =
                 drained.controllers.remove(&*engine.name).is_some_and(|backlog| engine.resume(backlog));
-            if resumed {
-                tracing::info!(
-                    controller = &*engine.name,
-                    "resuming after a clean stop; unchanged objects do not run"
-                );
-            }
             (engine.clone(), tokio::spawn(engine.clone().dispatch(resumed)))
         };
         roster.dispatchers = Some(roster.engines.iter().map(dispatch).collect());
@@ -98,9 +123,7 @@ impl Lifecycle {
     /// First as soon as the caches are complete, then at intervals.
     async fn checkpoint_regularly(&self, keeper: Option<&Arc<Keeper>>) {
         let Some(keeper) = keeper else { return };
-        let caches = self.process.caches.all();
-        let complete = futures::future::join_all(caches.iter().map(|cache| cache.completed()));
-        _ = tokio::time::timeout(CHECKPOINT_INTERVAL, complete).await;
+        _ = tokio::time::timeout(CHECKPOINT_INTERVAL, self.caches_completed()).await;
         loop {
             let (keeper, caches) = (keeper.clone(), self.process.caches.all());
             _ = spawn_blocking(move || keeper.save(&caches, false)).await;

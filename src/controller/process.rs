@@ -6,10 +6,11 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::gate::{Gate, Tenure};
+use super::gate::Gate;
 use crate::{
     cache::{Cache, Caches},
     queue::Receipts,
+    trace::Exporter,
 };
 
 /// Bounds the API calls that triggers cause before they are accepted.
@@ -19,6 +20,7 @@ pub(crate) struct Process {
     pub caches: Arc<Caches>,
     pub receipts: Mutex<Receipts>,
     pub gate: Gate,
+    pub exporter: Option<Exporter>,
     /// Cancelled when no more work is accepted.
     pub draining: CancellationToken,
     /// Cancelled when the runs under way must end too.
@@ -29,11 +31,12 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(super) fn new(caches: Arc<Caches>, tenure: Tenure) -> Self {
+    pub(super) fn new(caches: Arc<Caches>, gate: Gate, exporter: Option<Exporter>) -> Self {
         Self {
             caches,
             receipts: Mutex::new(Receipts::new(fastrand::u64(..))),
-            gate: Gate::new(tenure),
+            gate,
+            exporter,
             draining: CancellationToken::new(),
             halted: CancellationToken::new(),
             common_caches: RwLock::default(),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::FutureExt;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -15,6 +16,7 @@ use crate::{
     cache::{ApiError, Entry, Expectation, Expected, Overlay, Stamp},
     queue::{Changed, Report, Seen, Standing, Start},
     text,
+    trace::{self, Span, SpanKind},
 };
 
 /// How long a run waits for the caches to show the last one's writes before it reads them live.
@@ -46,18 +48,46 @@ impl Engine {
             superseded: false.into(),
         }));
         let span = tracing::info_span!("reconcile", controller = &*self.name, object = ?start.key);
+        let traced = self.trace_run(&start);
         let attempt = self.attempt(&start, &run, &mut debts).instrument(span.clone());
+        let attempt =
+            self.process.gate.while_open(trace::within(traced.as_ref().map(Span::context), attempt));
         let attempt = tokio::select! {
             biased;
             () = cancel.cancelled() => Some(Attempt::void("the run was cancelled".into())),
-            attempt = attempt => attempt,
+            attempt = attempt => {
+                attempt.unwrap_or_else(|| Some(Attempt::void("this replica no longer leads".into())))
+            }
         };
 
         let _entered = span.enter();
         let writes = std::mem::take(&mut *run.0.writes.lock());
         let report = attempt.map(|attempt| self.report(attempt, &writes, &start, began.elapsed()));
+        if let Some(span) = traced {
+            self.end_trace(span, &start, report.as_ref());
+        }
         debts.extend(writes.into_iter().map(|write| Debt { expectation: write.expectation, written: true }));
         self.finish(&start, report, debts);
+    }
+
+    /// Only a run that a traced trigger asked for is traced.
+    fn trace_run(&self, start: &Start) -> Option<Span> {
+        if start.traces.is_empty() {
+            return None;
+        }
+        Span::start(self.process.exporter.as_ref(), SpanKind::Consumer, start.traces.clone())
+    }
+
+    fn end_trace(&self, span: Span, start: &Start, report: Option<&Report>) {
+        let attributes = [
+            ("doorbell.controller", json!(&*self.name)),
+            ("doorbell.object.namespace", json!(start.key.namespace())),
+            ("doorbell.object.name", json!(start.key.name())),
+            ("doorbell.causes", json!(start.causes.names().join(","))),
+            ("doorbell.queue.seconds", json!(start.trigger_waited.map(|waited| waited.as_secs_f64()))),
+        ];
+        let error = report.and_then(|report| report.result.as_ref().err()).map(|(error, _)| &**error);
+        span.end(&format!("reconcile {}", self.name), &attributes, error);
     }
 
     /// `None` if the object does not exist. `debts` is left as what the next run has to wait for.
@@ -67,9 +97,6 @@ impl Engine {
             Err(error) => return Some(Attempt::void(format!("cannot read what the cache lacks: {error}"))),
         };
         let primary = overlay.get(&self.primary, &start.key)?;
-        if !self.process.gate.is_open() {
-            return Some(Attempt::void("this replica no longer leads".into()));
-        }
 
         // The check runs beside the reconciler, so that a trigger's run starts with no round trip.
         let reconcile = overlay.around(run.clone().around(self.call_reconciler(&primary)));

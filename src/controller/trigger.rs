@@ -8,6 +8,7 @@ use super::Engine;
 use crate::{
     cache::{ApiError, Filter, ObjectKey, Unavailable},
     queue::{Accepted, Cause, Mark},
+    trace,
 };
 
 /// How long a trigger waits for a cache that is filling or reconnecting.
@@ -119,6 +120,9 @@ impl Engine {
                 return Err(TriggerError::QueueFull);
             }
             let tickets = state.queue.trigger(keys, cause, Instant::now());
+            if let Some(trace) = trace::current() {
+                tickets.iter().for_each(|ticket| ticket.follow(&trace));
+            }
             if self.settings.triggers_only {
                 tickets.iter().for_each(|ticket| ticket.add_to_errand(mark));
                 self.triggered.send_replace(());

@@ -26,6 +26,7 @@ use super::{
     record::Record,
     witness::Witness,
 };
+use crate::text::error_chain;
 
 const WITNESS_FILE: &str = "lease.json";
 /// A watch that has died silently is replaced after this long. Reads go on meanwhile.
@@ -40,9 +41,7 @@ enum Error {
     #[error("another process wrote the Lease first")]
     Overtaken,
     #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Unreachable(kube::Error),
+    Failed(String),
 }
 
 /// Takes part in an election until it is told to resign.
@@ -54,15 +53,18 @@ pub(crate) struct Elector {
     witness_file: Option<PathBuf>,
     saved: Witness,
     standing: watch::Sender<Standing>,
+    on_restore: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Elector {
-    /// `state_dir` carries the witness from one process to the next.
+    /// `state_dir` carries the witness from one process to the next. `on_restore` hears of an etcd
+    /// restore before any tenure that follows it is published.
     pub fn new(
         client: Client,
         election: &LeaderElection,
         state_dir: Option<&Path>,
         standing: watch::Sender<Standing>,
+        on_restore: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         let witness_file = state_dir.map(|dir| dir.join(WITNESS_FILE));
         // Without a witness nothing is skipped and the caches' own audit still runs.
@@ -79,6 +81,7 @@ impl Elector {
             witness_file,
             saved,
             standing,
+            on_restore: Box::new(on_restore),
         }
     }
 
@@ -199,14 +202,18 @@ impl Elector {
         match timeout(self.request_timeout, request).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => Err(Error::Overtaken),
-            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status.message)),
-            Ok(Err(error)) => Err(Error::Unreachable(error)),
+            Ok(Err(kube::Error::Api(status))) => Err(Error::Failed(status.message)),
+            Ok(Err(error)) => Err(Error::Failed(error_chain(&error))),
             Err(_) => Err(Error::Timeout(self.request_timeout)),
         }
     }
 
     fn publish(&self) {
         let next = self.candidate.standing();
+        if next.restores > self.standing.borrow().restores {
+            warn!(lease = self.name, "the Lease has gone back in time, so etcd was restored");
+            (self.on_restore)();
+        }
         self.standing.send_if_modified(|standing| {
             if standing.leader != next.leader {
                 match &next.leader {

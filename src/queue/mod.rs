@@ -35,7 +35,7 @@ use self::{
     slot::{Claim, Position, Running},
     ticket::Progress,
 };
-use crate::key::ObjectKey;
+use crate::{key::ObjectKey, trace::TraceContext};
 
 /// How often one object may and must run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,6 +57,8 @@ pub(crate) struct Start {
     pub claimed: bool,
     /// Whether it has to be checked against the live primary before it can settle all of those.
     pub needs_check: bool,
+    /// The traces of the triggers that wait for it.
+    pub traces: Vec<TraceContext>,
 }
 
 /// It holds each object once, so its size is bounded by theirs.
@@ -130,6 +132,7 @@ impl Queue {
             trigger_waited: demand.lane.is_trigger().then(|| now - demand.since),
             claimed: !claims.is_empty(),
             needs_check: claims.iter().any(|claim| !claim.vetted),
+            traces: claims.iter().flat_map(|claim| claim.ticket.traces()).collect(),
         };
         (slot.position, slot.planned) = (Position::Nowhere, None);
         slot.running = Some(Box::new(Running { demand, started: now, started_at: wall, claims }));

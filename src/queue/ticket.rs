@@ -9,7 +9,10 @@ use tokio::sync::Notify;
 use utoipa::ToSchema;
 
 use super::{Errand, Mark};
-use crate::key::ObjectKey;
+use crate::{key::ObjectKey, trace::TraceContext};
+
+/// Any number of triggers can merge into one run; its span links to the first few.
+const MAX_TRACES: usize = 8;
 
 /// How far one object of a receipt has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -68,6 +71,7 @@ pub(crate) struct Ticket {
     progress: Mutex<Progress>,
     /// Only for a controller that acts on triggers alone.
     errand: Mutex<Errand>,
+    traces: Mutex<Vec<TraceContext>>,
     settled: Notify,
     acted: Notify,
 }
@@ -96,6 +100,7 @@ impl Ticket {
             key,
             progress: Mutex::default(),
             errand: Mutex::default(),
+            traces: Mutex::default(),
             settled: Notify::new(),
             acted: Notify::new(),
         })
@@ -107,10 +112,24 @@ impl Ticket {
         if !progress.state.is_settled() {
             *progress = next;
             if progress.state.is_settled() {
+                *self.traces.lock() = Vec::new();
                 self.settled.notify_waiters();
                 self.end_errand();
             }
         }
+    }
+
+    /// Makes the run part of a trigger's trace.
+    pub fn follow(&self, trace: &TraceContext) {
+        let mut traces = self.traces.lock();
+        if traces.len() < MAX_TRACES {
+            traces.reserve_exact(1);
+            traces.push(trace.clone());
+        }
+    }
+
+    pub(super) fn traces(&self) -> Vec<TraceContext> {
+        self.traces.lock().clone()
     }
 
     pub fn state(&self) -> ObjectState {

@@ -94,7 +94,8 @@ impl Fetcher {
 
     async fn get(&self, url: Url) -> Result<Value, String> {
         let known = self.validated.lock().get(&url);
-        let mut headers = headers(&self.source)?;
+        let mut headers = crate::trace::headers();
+        headers.extend(self::headers(&self.source)?);
         headers.extend(known.as_ref().map(|known| (IF_NONE_MATCH, known.etag.clone())));
         let response = self.client.get(url.clone()).headers(headers).send().await.map_err(root_cause)?;
         match (response.status(), known) {
