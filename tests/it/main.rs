@@ -3,4 +3,11 @@
 
 mod support;
 
+mod commands;
 mod control_plane;
+mod demo;
+mod no_confused_deputy;
+mod secrets_stay_in;
+mod template_faults;
+mod template_sources;
+mod templates;

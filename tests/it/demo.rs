@@ -1,0 +1,50 @@
+//! `doorbell demo`
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_demo_works_from_any_folder_with_its_curl_lines_as_printed_and_leaves_nothing() {
+    let _permit = private_plane_permit().await;
+    let folder = Lifeline::new_in(&std::env::temp_dir()).unwrap();
+    let log = folder.dir().join("log");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_doorbell"));
+    command.args(["demo", "--listen", "127.0.0.1:0"]).current_dir(folder.dir());
+    let mut demo = folder.spawn(command.env("KUBECONFIG", "/nowhere"), &log).unwrap();
+    let shown = eventually_some("the demo serves", async || {
+        let shown = std::fs::read_to_string(&log).unwrap();
+        assert!(demo.exit_status().is_none(), "{shown}");
+        shown.contains("Ctrl-C").then_some(shown)
+    })
+    .await;
+    let (story, offer) = shown.split_once("Your turn").unwrap();
+    for part in ["colour: blue", "\"state\": \"succeeded\"", "colour: green"] {
+        assert_has(story, part);
+    }
+
+    let lines: Vec<_> = offer.lines().map(str::trim).filter(|line| line.starts_with("curl ")).collect();
+    let mut answers = Vec::new();
+    for line in &lines {
+        let output = Command::new("sh").args(["-c", line]).env("no_proxy", "*").output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        answers.push(String::from_utf8(output.stdout).unwrap());
+    }
+    assert_has(&answers[1], "\"succeeded\"");
+    let child =
+        async || Command::new("sh").args(["-c", lines[2]]).env("no_proxy", "*").output().unwrap().stdout;
+    eventually("the child is red", async || String::from_utf8(child().await).unwrap().contains("\"red\""))
+        .await;
+    assert!(answers.iter().all(|answer| !answer.contains("\"detail\"")), "{answers:?}");
+
+    let kubeconfig = offer.split_whitespace().skip_while(|word| *word != "--kubeconfig").nth(1).unwrap();
+    let cluster =
+        kube::config::Kubeconfig::read_from(kubeconfig.trim_matches('\'')).unwrap().clusters.remove(0);
+    let api_server = cluster.cluster.unwrap().server.unwrap().replace("https://", "");
+    demo.signal(Signal::INT).unwrap();
+    assert!(eventually_some("the demo exits", async || demo.exit_status()).await.success());
+    assert!(std::net::TcpStream::connect(api_server).is_err());
+    assert!(!std::path::Path::new(kubeconfig.trim_matches('\'')).exists());
+}
