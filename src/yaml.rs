@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser};
 use serde_saphyr::{UserMessageFormatter, options};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,11 +36,45 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
 
 /// The documents that are not empty. The parser's own limits on depth and on aliases apply.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>, YamlError> {
+    refuse_local_tags(text)?;
     // `no` and `on` stay words, as in YAML 1.2, but `defaultMode: 0644` is octal, as it is for kubectl.
     let options = options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let message = error.render_with_formatter(&UserMessageFormatter);
         let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-        YamlError { line: error.location().map(|at| at.line() as usize), message: message.to_owned() }
+        let line = error.location().map(|at| at.line() as usize);
+        YamlError { line, message: format!("{message}{}", line.map_or("", |line| hint(text, line))) }
     })
+}
+
+/// To YAML, the start of `labelSelector: !paused` or `$if: !object.spec.off` is a tag, and would vanish.
+fn refuse_local_tags(text: &str) -> Result<(), YamlError> {
+    if !text.contains('!') {
+        return Ok(());
+    }
+    let tagged = Parser::new_from_str(text).map_while(Result::ok).find(|(event, _)| match event {
+        Event::Scalar(.., tag) | Event::SequenceStart(.., tag) | Event::MappingStart(.., tag) => {
+            tag.as_ref().is_some_and(|tag| !tag.is_yaml_core_schema())
+        }
+        _ => false,
+    });
+    tagged.map_or(Ok(()), |(_, span)| {
+        let line = Some(span.tag_start.unwrap_or(span.start).line());
+        Err(YamlError { line, message: "a value that starts with `!` needs quotes".to_owned() })
+    })
+}
+
+/// The likely cause of a syntax error, which the parser may notice only a line later.
+fn hint(text: &str, line: usize) -> &'static str {
+    let mut near = text.lines().take(line).skip(line.saturating_sub(2));
+    let here = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    if near.any(|line| line.contains('\u{a0}')) {
+        "; there is a no-break space here or on the line before"
+    } else if here.trim_start().starts_with("```") {
+        "; remove the Markdown fence"
+    } else if here.contains("${") && !here.contains("\"${") && !here.contains("'${") {
+        "; a value with `${…}` needs quotes inside `{…}` or `[…]`, or if it holds `: `"
+    } else {
+        ""
+    }
 }

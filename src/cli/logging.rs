@@ -28,10 +28,13 @@ enum Format {
 
 impl Args {
     pub(super) fn install(&self, default_level: &str) -> anyhow::Result<()> {
+        // The default still holds for what a filter does not name, so a misspelt level silences nothing.
         let level = self.log_level.as_deref().filter(|level| !level.is_empty()).unwrap_or(default_level);
-        let filter = EnvFilter::try_new(level).with_context(|| format!("{level:?} is not a log filter"))?;
-        // The Kubernetes client logs whole bodies, a Secret's too, when it cannot decode them.
-        let filter = filter.add_directive("kube_client=off".parse()?);
+        let filter = EnvFilter::try_new(format!("{default_level},{level}"))
+            .with_context(|| format!("{level:?} is not a log filter"))?;
+        // The Kubernetes client logs whole bodies, a Secret's too, when it cannot decode them;
+        // the other logs whole URLs when it is redirected.
+        let filter = filter.add_directive("kube_client=off".parse()?).add_directive("reqwest=off".parse()?);
         let lines = fmt::layer().with_writer(stderr);
         let lines = match self.log_format {
             Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::config::{Config, Controller, Key, Problems, Resource};
+use crate::reconcilers::children::drop_nulls;
 use crate::reconcilers::template::{Fetcher, Inputs, Template, by_kind};
 use crate::yaml;
 
@@ -67,6 +68,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 fn show(template: &Template, inputs: Inputs<'_>) -> anyhow::Result<()> {
     let rendered = template.children(inputs)?;
     for mut child in rendered.children {
+        drop_nulls(&mut child);
         if let (Some(namespace), Some(metadata)) =
             (inputs.object["metadata"].get("namespace"), child["metadata"].as_object_mut())
         {

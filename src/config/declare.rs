@@ -36,6 +36,12 @@ impl Config {
 
 impl Controller {
     fn declare(&self, bell: &Doorbell, config: &Config) -> anyhow::Result<()> {
+        if self.skip_unchanged_on_restart && config.state_dir.is_none() {
+            tracing::warn!(
+                controller = self.name,
+                "`skipUnchangedOnRestart` does nothing without a state folder"
+            );
+        }
         let (builder, family) = self.begin(bell, config)?;
         if let Some(template) = self.compile_template(&Key::default(), &mut Problems::default()) {
             let reconciler = Arc::new(template::Reconciler::new(family, template)?);

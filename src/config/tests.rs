@@ -69,12 +69,27 @@ fn an_error_names_file_line_and_key() {
             "internal",
             "10: controllers[0].template.sources.flags.url: a URL's host and port must",
         ),
+        ("timeout: 90s", "timeout: ! 90s", "7: a value that starts with `!` needs quotes"),
+        ("timeout: 90s", "resync: !paused", "7: a value that starts with `!` needs quotes"),
         ("stateDir: state", "listen: 0.0.0.0:80", "1: listen: 0.0.0.0:80 is not loopback"),
         ("    timeout: 90s", "    name: again", "7: duplicate"),
         ("    timeout: 90s", "\ttimeout: 90s", "7: "),
     ] {
         let found = parse(GOOD.replace(right, wrong)).unwrap_err();
         assert!(found.starts_with(&format!("etc/doorbell.yaml:{error}")), "{wrong}: {found}");
+    }
+}
+
+#[test]
+fn a_syntax_error_names_its_likely_cause() {
+    for (wrong, cause) in [
+        (GOOD.replace("'${object.metadata.name}'", "${object.metadata.name}"), "needs quotes"),
+        (GOOD.replace("${sources.flags.colour}", "${true ? 1 : 2}"), "needs quotes"),
+        (GOOD.replace("name: apps", "name:\u{a0}apps"), "no-break space"),
+        (format!("```yaml\n{GOOD}```\n"), "Markdown fence"),
+    ] {
+        let error = parse(wrong).unwrap_err();
+        assert!(error.contains(cause), "{error}");
     }
 }
 

@@ -28,11 +28,11 @@ thread_local! {
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// The result, unless the budget ran out; `||` and `exists` can swallow the error that says so.
-pub(super) fn within_budget<T>(evaluate: impl FnOnce() -> T) -> Option<T> {
+/// The result and its cost, unless the budget ran out; `||` and `exists` can swallow the error that says so.
+pub(super) fn within_budget<T>(evaluate: impl FnOnce() -> T) -> Option<(T, usize)> {
     LEFT.set(Some(BUDGET));
     let result = evaluate();
-    LEFT.get().map(|_| result)
+    LEFT.get().map(|left| (result, BUDGET - left))
 }
 
 pub(super) fn spend(steps: usize) -> Result<(), ExecutionError> {

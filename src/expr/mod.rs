@@ -18,6 +18,7 @@ mod value;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cel::IdedExpr;
 use serde_json::Value;
@@ -90,15 +91,15 @@ impl Expr {
     /// The result as JSON, or `None` for an empty optional such as `object.?missing`.
     pub(crate) fn eval(&self, vars: &Vars<'_>) -> Result<Option<Value>, EvalError> {
         let evaluate = AssertUnwindSafe(|| {
-            let result = cel::Value::resolve_val(&self.tree, &vars.0)
+            let result = cel::Value::resolve_val(&self.tree, &vars.context)
                 .map_err(|error| EvalError::from_cel(&self.source, &error))?;
             value::to_json(result.as_ref()).map_err(|reason| self.error(reason))
         });
-        cost::within_budget(|| {
-            stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || catch_unwind(evaluate))
-        })
-        .ok_or_else(|| self.error(format!("it costs more than {} steps", cost::BUDGET)))?
-        .unwrap_or_else(|_| Err(self.error("the CEL interpreter failed")))
+        let guarded = || stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || catch_unwind(evaluate));
+        let (result, steps) = cost::within_budget(guarded)
+            .ok_or_else(|| self.error(format!("it costs more than {} steps", cost::BUDGET)))?;
+        vars.steps.fetch_add(steps, Ordering::Relaxed);
+        result.unwrap_or_else(|_| Err(self.error("the CEL interpreter failed")))
     }
 
     pub(crate) fn eval_bool(&self, vars: &Vars<'_>) -> Result<bool, EvalError> {
@@ -132,20 +133,28 @@ impl Expr {
 ///
 /// A value is converted once, when it is bound. Bind what is constant, then call [`Vars::scope`] for each
 /// object.
-pub(crate) struct Vars<'a>(cel::Context<'a, 'a>);
+pub(crate) struct Vars<'a> {
+    context: cel::Context<'a, 'a>,
+    steps: Arc<AtomicUsize>,
+}
 
 impl<'a> Vars<'a> {
     pub(crate) fn new() -> Self {
-        Self(cel::Context::with_env(functions::ENV.clone()))
+        Self { context: cel::Context::with_env(functions::ENV.clone()), steps: Arc::default() }
     }
 
     pub(crate) fn with(mut self, name: &str, value: &'a Value) -> Self {
-        self.0.add_variable_as_val(name, value::from_json(value));
+        self.context.add_variable_as_val(name, value::from_json(value));
         self
     }
 
     /// These variables, to which more can be added without copying them.
     pub(crate) fn scope(&self) -> Vars<'_> {
-        Vars(self.0.new_inner_scope())
+        Vars { context: self.context.new_inner_scope(), steps: self.steps.clone() }
+    }
+
+    /// What the evaluations with these variables, and with their scopes, have cost so far.
+    pub(crate) fn steps(&self) -> usize {
+        self.steps.load(Ordering::Relaxed)
     }
 }

@@ -64,6 +64,12 @@ impl Tree {
         })
     }
 
+    /// The keys, if this is a map.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Text> {
+        let fields = if let Self::Map(fields) = self { fields.as_slice() } else { &[] };
+        fields.iter().map(|(key, _)| key)
+    }
+
     pub(crate) fn expressions(&self) -> Vec<&Expr> {
         match self {
             Self::Constant(_) => Vec::new(),

@@ -86,37 +86,97 @@ async fn defaults_quantities_nulls_and_empty_labels_cause_no_recreate_loop() {
     assert_settles_at_once(&cluster, &rewritten_children("Recreate")).await;
 }
 
-#[tokio::test]
-async fn a_kind_with_no_status_subresource_or_a_narrow_schema_settles() {
-    let narrow = json!({"type": "object", "properties": {"colour": {"type": "string"}}});
-    for (group, edit) in [("flat", None), ("narrow", Some(narrow))] {
-        let cluster = Cluster::shared().await;
-        let group = format!("{group}.{}.example.com", cluster.namespace);
-        let mut crd = json!(app_crd(&group));
-        match edit {
-            Some(status) => {
-                crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = status
-            }
-            None => crd["spec"]["versions"][0]["subresources"] = Value::Null,
-        }
-        cluster.plane().install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
-        let path = format!("/apis/{group}/v1/namespaces/{}/apps", cluster.namespace);
-        let app = json!({"apiVersion": format!("{group}/v1"), "kind": "App", "metadata": {"name": "shop"}});
-        let create = http::Request::post(&path).body(app.to_string().into_bytes()).unwrap();
-        cluster.client.request::<Value>(create).await.unwrap();
+/// The object `shop` of a kind like App, whose only version is changed by `edit`.
+struct OddApp {
+    primary: Value,
+    path: String,
+}
 
-        let account = Account::create(&cluster, "doorbell").await;
-        account.set_rights(Some(&cluster.namespace), &[rule("*", &["*"], &["*"])]).await;
-        let primary =
-            json!({"apiVersion": format!("{group}/v1"), "kind": "App", "namespaces": ["$NAMESPACE"]});
-        let config = controllers([json!({"primary": primary, "template": {"status": {"colour": "blue"}}})]);
-        let server = Server::builder(&cluster, &config).kubeconfig(&account.kubeconfig).start().await;
-        server.run_succeeds(&cluster, "shop").await;
-        allow_only_reading(&account).await;
-        server.run_succeeds(&cluster, "shop").await;
-        let read = http::Request::get(format!("{path}/shop")).body(Vec::new()).unwrap();
-        assert_eq!(cluster.client.request::<Value>(read).await.unwrap()["status"]["colour"], "blue");
+impl OddApp {
+    async fn create(cluster: &Cluster, edit: impl FnOnce(&mut Value)) -> Self {
+        let group = format!("{}.example.com", cluster.namespace);
+        let mut crd = json!(app_crd(&group));
+        edit(&mut crd["spec"]["versions"][0]);
+        cluster.plane().install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
+        let (version, apps) =
+            (format!("{group}/v1"), format!("/apis/{group}/v1/namespaces/{}/apps", cluster.namespace));
+        let app = json!({"apiVersion": version, "kind": "App", "metadata": {"name": "shop"}});
+        let create = http::Request::post(&apps).body(app.to_string().into_bytes()).unwrap();
+        cluster.client.request::<Value>(create).await.unwrap();
+        let primary = json!({"apiVersion": version, "kind": "App", "namespaces": ["$NAMESPACE"]});
+        Self { primary, path: format!("{apps}/shop") }
     }
+
+    async fn status(&self, cluster: &Cluster) -> Value {
+        let read = http::Request::get(&self.path).body(Vec::new()).unwrap();
+        cluster.client.request::<Value>(read).await.unwrap()["status"].take()
+    }
+}
+
+#[tokio::test]
+async fn a_status_that_the_schema_prunes_is_not_written_again() {
+    let cluster = Cluster::shared().await;
+    let narrow = json!({"type": "object", "properties": {"colour": {"type": "string"}}});
+    let app =
+        OddApp::create(&cluster, |it| it["schema"]["openAPIV3Schema"]["properties"]["status"] = narrow).await;
+    let account = Account::create(&cluster, "doorbell").await;
+    account.set_rights(Some(&cluster.namespace), &[rule("*", &["*"], &["*"])]).await;
+    let config = controllers([json!({"primary": app.primary, "template": {"status": {"colour": "blue"}}})]);
+    let server = Server::builder(&cluster, &config).kubeconfig(&account.kubeconfig).start().await;
+    server.run_succeeds(&cluster, "shop").await;
+    allow_only_reading(&account).await;
+    server.run_succeeds(&cluster, "shop").await;
+    assert_eq!(app.status(&cluster).await, json!({"colour": "blue"}));
+}
+
+#[tokio::test]
+async fn a_kind_with_no_status_subresource_settles() {
+    let cluster = Cluster::shared().await;
+    let app = OddApp::create(&cluster, |it| it["subresources"] = Value::Null).await;
+    let config = controllers([json!({"primary": app.primary, "template": {"status": {"colour": "blue"}}})]);
+    assert_settles_at_once(&cluster, &config).await;
+    assert_eq!(app.status(&cluster).await["colour"], "blue");
+
+    // Even if every run has something new to say: the second run, for the raised generation, says nothing.
+    let counting = json!({"status": {"runs": "${object.status.?runs.orValue(0) + 1}"}});
+    let server =
+        Server::start(&cluster, &controllers([json!({"primary": app.primary, "template": counting})])).await;
+    let runs = async || server.get("/v1/controllers/apps").await.json["runs"].as_u64().unwrap();
+    eventually("the write has brought a run", async || runs().await >= 2).await;
+    assert_eq!(app.status(&cluster).await["runs"], 1);
+}
+
+#[tokio::test]
+async fn a_tug_of_war_over_a_child_is_slowed_down_and_reported() {
+    let cluster = Cluster::shared().await;
+    let children = [manifest::<ConfigMap>("rope", json!({"data": {"side": "ours"}}))];
+    let config =
+        controllers([json!({"owns": [resource::<ConfigMap>()], "template": {"children": children}})]);
+    let server = Server::start(&cluster, &config).await;
+    cluster.apply_app("shop", json!({})).await;
+    server.run_succeeds(&cluster, "shop").await;
+    eventually("the object is reported", async || {
+        cluster.edit::<ConfigMap>("rope", json!({"data": {"side": "theirs"}})).await;
+        server.metric("doorbell_unsettled_objects", "").await == Some(1.0)
+    })
+    .await;
+    server.wait_for_log("never settles").await;
+}
+
+#[tokio::test]
+async fn an_object_cannot_make_a_loop_fill_the_memory() {
+    let cluster = Cluster::shared().await;
+    let child =
+        json!({"$forEach": "lists.range(object.spec.count)", "data": {"text": "${object.spec.text}"}});
+    let children = [manifest::<ConfigMap>("copy-${item}", child)];
+    let config =
+        controllers([json!({"owns": [resource::<ConfigMap>()], "template": {"children": children}})]);
+    let server = Server::start(&cluster, &config).await;
+    for (count, bytes, error) in [(1001, 1, "more than 1000 items"), (1000, 500_000, "cost more than")] {
+        cluster.apply_app("shop", json!({"count": count, "text": "x".repeat(bytes)})).await;
+        assert_has(server.run_fails(&cluster, "shop").await, error);
+    }
+    assert!(cluster.names::<ConfigMap>().await.is_empty());
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Service};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -192,6 +193,19 @@ async fn on_delete_leaves_a_child_until_someone_deletes_it() {
 }
 
 #[tokio::test]
+async fn with_report_status_off_the_status_is_the_templates_alone() {
+    let cluster = Cluster::shared().await;
+    let template = json!({"status": {"note": "${object.spec.?note}"}});
+    let server =
+        Server::start(&cluster, &controllers([json!({"reportStatus": false, "template": template})])).await;
+    for (spec, status) in [(json!({"note": "a"}), json!({"note": "a"})), (json!({"other": 1}), json!({}))] {
+        cluster.apply_app("shop", spec).await;
+        server.run_succeeds(&cluster, "shop").await;
+        assert_eq!(cluster.json::<App>("shop").await["status"], status);
+    }
+}
+
+#[tokio::test]
 async fn a_built_in_primary_gets_children_but_no_status() {
     let cluster = Cluster::shared().await;
     let config = controllers([json!({
@@ -230,9 +244,7 @@ async fn a_cluster_scoped_parent_has_children_in_any_namespace() {
 async fn the_example_app_gets_its_children_and_rolls_when_a_flag_changes() {
     let (cluster, flags) = (Cluster::private().await, Source::start().await);
     let crd = serde_saphyr::from_str(include_str!("../../examples/app/crd.yaml")).unwrap();
-    let crds = kube::Api::<
-        k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    >::all(cluster.client.clone());
+    let crds = kube::Api::<CustomResourceDefinition>::all(cluster.client.clone());
     crds.delete("apps.example.com", &Default::default()).await.unwrap();
     eventually("the tests' CRD is gone", async || crds.get_opt("apps.example.com").await.unwrap().is_none())
         .await;

@@ -79,7 +79,7 @@ impl Brood<'_> {
     }
 
     /// A namesake that appears after this check is found when the child is created.
-    async fn check_name_is_ours(&self, position: usize, wanted: &Manifest) -> Result<(), Failure> {
+    async fn check_name_is_ours(&mut self, position: usize, wanted: &Manifest) -> Result<(), Failure> {
         if self.observed.contains_key(&(position, wanted.key.clone())) {
             return Ok(());
         }
@@ -87,7 +87,8 @@ impl Brood<'_> {
         let sees_all = objects.selection().labels.selects_all() && objects.selection().fields.is_empty();
         // A namesake in the cache may be one that has just been deleted, so it is read live too.
         if !sees_all || objects.get(&wanted.key).is_some() {
-            self.read_own(position, wanted).await?;
+            let own = self.read_own(position, wanted).await?;
+            self.observed.extend(own.map(|child| ((position, wanted.key.clone()), objects.as_cached(child))));
         }
         Ok(())
     }

@@ -11,6 +11,8 @@ pub(crate) const LOOP_VARIABLES: &[&str] = &["object", "sources", "children", "w
 
 /// The list comes from a tenant's object, which must not be able to fill the memory or the cluster.
 const MAX_REPEATS: usize = 1000;
+/// For all children together, since a loop multiplies the cost of each expression. About 64 MB of text.
+const MAX_STEPS: usize = 4_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Template {
@@ -64,6 +66,8 @@ pub(crate) enum RenderError {
     Child(usize, EvalError),
     #[error("template.children[{0}]: `$forEach` gives more than {MAX_REPEATS} items")]
     TooMany(usize),
+    #[error("template.children[{0}]: the children cost more than {MAX_STEPS} steps")]
+    TooCostly(usize),
     #[error("template.status: {0}")]
     Status(EvalError),
 }
@@ -95,6 +99,9 @@ impl Template {
                 return Err(RenderError::TooMany(position));
             }
             for (index, item) in items.iter().enumerate() {
+                if vars.steps() > MAX_STEPS {
+                    return Err(RenderError::TooCostly(position));
+                }
                 let index = json!(index);
                 let vars = vars.scope().with("item", item).with("index", &index);
                 child.render(&vars, &mut rendered).map_err(failed)?;
@@ -103,12 +110,17 @@ impl Template {
         Ok(rendered)
     }
 
+    /// A field that is left out is null, so that even a status with none left is written.
     pub(crate) fn status(&self, inputs: Inputs<'_>) -> Result<Map<String, Value>, RenderError> {
         let Some(status) = &self.status else { return Ok(Map::new()) };
-        match status.render(&inputs.vars()).map_err(RenderError::Status)? {
-            Some(Value::Object(fields)) => Ok(fields),
-            _ => Ok(Map::new()),
+        let vars = inputs.vars();
+        let Some(Value::Object(mut fields)) = status.render(&vars).map_err(RenderError::Status)? else {
+            return Ok(Map::new());
+        };
+        for key in status.keys().filter_map(|key| key.render(&vars).ok()) {
+            fields.entry(key).or_insert(Value::Null);
         }
+        Ok(fields)
     }
 
     /// Whether a write to one child can change what is wanted of the others.
