@@ -17,8 +17,8 @@ use crate::text;
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(10);
 /// A write may pass admission webhooks, which get up to 30 s.
 const WRITE_DEADLINE: Duration = Duration::from_secs(40);
-/// A page of 500 objects of the largest size that etcd takes by default fits.
-const MAX_ANSWER_BYTES: usize = 1 << 30;
+/// For an answer that is read whole. Many times the largest object that etcd takes by default.
+const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
 pub(crate) const JSON: &str = "application/json";
@@ -90,7 +90,8 @@ impl ApiClient {
 
     /// A consistent read.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        decode(&self.read(path, JSON, CALL_DEADLINE).await?)
+        let call = async { collect(self.open(path, JSON).await?, MAX_ANSWER_BYTES).await };
+        decode(&within(CALL_DEADLINE, call).await?)
     }
 
     /// Any call with a JSON body, whose form (a kind of patch, say) is named by `content_type`.
@@ -109,17 +110,9 @@ impl ApiClient {
         decode(&within(WRITE_DEADLINE, call).await?)
     }
 
-    pub(super) async fn read(
-        &self,
-        path: &str,
-        accept: &str,
-        deadline: Duration,
-    ) -> Result<Vec<u8>, ApiError> {
-        let call = async {
-            let answer = self.send(Request::get(path), accept, Body::empty()).await?;
-            collect(answer, MAX_ANSWER_BYTES).await
-        };
-        within(deadline, call).await
+    /// Opens an answer. The caller sets the deadline, for this and for reading it.
+    pub(super) async fn open(&self, path: &str, accept: &str) -> Result<Body, ApiError> {
+        self.send(Request::get(path), accept, Body::empty()).await
     }
 
     /// Opens an endless answer. The caller sets the deadline for reading it.

@@ -14,7 +14,7 @@ use super::{
     packing::{Packed, Packer},
     redact::redact,
     scope::Storage,
-    wire::{self, Header, Trimmer},
+    wire::{self, Sent, Trimmer},
 };
 
 pub(super) struct Intake {
@@ -41,44 +41,43 @@ impl Intake {
         }
     }
 
-    /// The entry for `json`: the one that `known` gives, if nothing differs, else a new one.
+    /// The entry for an object: the one that `known` gives, if nothing differs, else a new one.
     pub fn take(
         &mut self,
-        json: &str,
+        sent: Sent<'_>,
         known: impl FnOnce(&ObjectKey) -> Option<Arc<Entry>>,
-    ) -> serde_json::Result<Arc<Entry>> {
-        self.take_as(self.secrecy, json, known)
+    ) -> Arc<Entry> {
+        self.take_as(self.secrecy, sent, known)
     }
 
     /// As [`Self::take`], for what a checkpoint stored.
     pub fn take_stored(&mut self, json: &str) -> serde_json::Result<Arc<Entry>> {
         let secrecy = if self.secrecy == Secrecy::Secret { Secrecy::Withheld } else { self.secrecy };
-        self.take_as(secrecy, json, |_| None)
+        Ok(self.take_as(secrecy, Sent::parse(json)?, |_| None))
     }
 
     fn take_as(
         &mut self,
         secrecy: Secrecy,
-        json: &str,
+        sent: Sent<'_>,
         known: impl FnOnce(&ObjectKey) -> Option<Arc<Entry>>,
-    ) -> serde_json::Result<Arc<Entry>> {
-        let header: Header<'_> = serde_json::from_str(json)?;
-        let mut body = self.trimmer.trim(json, &header);
+    ) -> Arc<Entry> {
+        let mut body = self.trimmer.trim(&sent);
         if self.redacts {
             body = redact(&body);
         }
-        let metadata = header.metadata;
+        let metadata = sent.header.metadata;
         let mut key = metadata.key();
         if let Some(known) = known(&key) {
             if known.version == metadata.resource_version
                 && known.secrecy == secrecy
                 && known.has_content(&body)
             {
-                return Ok(known);
+                return known;
             }
             key = known.key.clone();
         }
-        Ok(Arc::new(Entry {
+        Arc::new(Entry {
             key,
             uid: metadata.uid.as_ref().into(),
             generation: metadata.generation,
@@ -89,7 +88,7 @@ impl Intake {
             secrecy,
             too_deep: wire::is_too_deep(&body),
             body: self.packer.as_mut().map_or_else(|| Packed::plain(&body), |packer| packer.pack(&body)),
-        }))
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     ApiError, Cache, Entry, Filter, ObjectKey, Stamp, Version,
     source::{Detail, Source},
+    wire::Sent,
 };
 
 impl Cache {
@@ -20,13 +21,14 @@ impl Cache {
     /// The object as it is now, if it is in scope. The view is left to its watch.
     pub async fn read_live(&self, key: &ObjectKey) -> Result<Option<Arc<Entry>>, ApiError> {
         let Some(source) = self.source_of(key)? else { return Ok(None) };
-        source.one(key.name(), source.detail(), |json| self.take(json)).await
+        // Boxed, here and below: every run's future would otherwise carry kilobytes that few of them use.
+        Box::pin(source.one(key.name(), source.detail(), |sent| self.take_parsed(sent))).await
     }
 
     /// As [`Self::read_live`], for its uid and version alone.
     pub async fn stamp_live(&self, key: &ObjectKey) -> Result<Option<Stamp>, ApiError> {
         let Some(source) = self.source_of(key)? else { return Ok(None) };
-        source.one(key.name(), Detail::Metadata, Stamp::read).await
+        Box::pin(source.one(key.name(), Detail::Metadata, Stamp::of)).await
     }
 
     /// The objects in scope that pass a filter now.
@@ -40,7 +42,7 @@ impl Cache {
         for namespace in namespaces {
             let source = self.source(namespace)?;
             if source.resource.namespaced || namespace.is_none() {
-                let note = |json: &str| Stamp::read(json).map(|stamp| keys.push(stamp.key));
+                let note = |sent: Sent<'_>| keys.push(sent.header.metadata.key());
                 source.list(Detail::Metadata, &filter.labels, note).await?;
             }
         }

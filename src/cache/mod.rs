@@ -17,6 +17,7 @@ mod live;
 mod metadata_api;
 mod object_ref;
 mod packing;
+mod page;
 mod redact;
 mod reflector;
 mod registry;

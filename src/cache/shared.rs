@@ -18,6 +18,7 @@ use super::{
     source::Source,
     status::{MAX_UNDECODABLE_NAMED, Undecodable, WatchStatus, summarise},
     view::{Terms, View},
+    wire::Sent,
 };
 
 /// What a cache tells its observers, once it is in the view.
@@ -316,7 +317,11 @@ impl Cache {
     }
 
     pub(super) fn take(&self, json: &str) -> serde_json::Result<Arc<Entry>> {
-        self.intake.lock().take(json, |key| self.held(key))
+        Sent::parse(json).map(|sent| self.take_parsed(sent))
+    }
+
+    pub(super) fn take_parsed(&self, sent: Sent<'_>) -> Arc<Entry> {
+        self.intake.lock().take(sent, |key| self.held(key))
     }
 
     pub(super) fn put(&self, watch: usize, entry: Arc<Entry>, deleted: bool) {

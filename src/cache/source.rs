@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
@@ -10,15 +10,16 @@ use serde_json::value::RawValue;
 
 use super::{
     ApiClient, ApiError, LabelSelector, ObjectKey, Resource, Selection, Version,
-    api::{CALL_DEADLINE, JSON, METADATA_ITEM, METADATA_LIST},
-    wire::Header,
+    api::{CALL_DEADLINE, JSON, METADATA_ITEM, METADATA_LIST, within},
+    page::{PageMetadata, PageReader},
+    wire::{Header, Sent},
 };
 
 const PAGE_SIZE: &str = "500";
 /// The API server's own default for a request.
 pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// Many times the largest object that etcd takes by default.
-const MAX_EVENT_BYTES: usize = 64 << 20;
+const MAX_OBJECT_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
@@ -35,13 +36,9 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    pub(super) fn read(json: &str) -> serde_json::Result<Self> {
-        let Header { metadata, .. } = serde_json::from_str(json)?;
-        Ok(Self {
-            key: metadata.key(),
-            uid: metadata.uid.as_ref().into(),
-            version: metadata.resource_version,
-        })
+    pub(super) fn of(sent: Sent<'_>) -> Self {
+        let metadata = sent.header.metadata;
+        Self { key: metadata.key(), uid: metadata.uid.as_ref().into(), version: metadata.resource_version }
     }
 }
 
@@ -51,22 +48,6 @@ pub(super) struct Source<'a> {
     pub resource: Arc<Resource>,
     pub selection: &'a Selection,
     pub namespace: Option<&'a str>,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    #[serde(default)]
-    resource_version: Version,
-    #[serde(rename = "continue")]
-    next: Option<String>,
 }
 
 impl Source<'_> {
@@ -88,16 +69,18 @@ impl Source<'_> {
         path: &str,
         detail: Detail,
         deadline: Duration,
-        each: &mut (impl FnMut(&str) -> serde_json::Result<()> + Send),
+        each: &mut (impl FnMut(Sent<'_>) + Send),
     ) -> Result<PageMetadata, ApiError> {
         let accept = if detail == Detail::Whole { JSON } else { METADATA_LIST };
-        let bytes = self.api.read(path, accept, deadline).await?;
-        let mut read = || {
-            let page: Page<'_> = serde_json::from_slice(&bytes)?;
-            page.items.into_iter().flatten().try_for_each(|item| each(item.get()))?;
-            Ok(page.metadata)
+        let unreadable = |error| ApiError::unreadable(&error);
+        let read = async {
+            let (mut body, mut reader) = (self.api.open(path, accept).await?, PageReader::default());
+            while let Some(bytes) = next_bytes(&mut body, reader.unread_bytes()).await? {
+                reader.push(&bytes, each).map_err(unreadable)?;
+            }
+            reader.finish(each).map_err(unreadable)
         };
-        read().map_err(|error| ApiError::unreadable(&error))
+        within(deadline, read).await
     }
 
     /// A consistent, paged list, narrowed by more labels. It never names a version, because any
@@ -106,7 +89,7 @@ impl Source<'_> {
         &self,
         detail: Detail,
         narrower: &LabelSelector,
-        mut each: impl FnMut(&str) -> serde_json::Result<()> + Send,
+        mut each: impl FnMut(Sent<'_>) + Send,
     ) -> Result<Version, ApiError> {
         let labels = self.selection.labels.and(narrower);
         let mut token = String::new();
@@ -126,7 +109,7 @@ impl Source<'_> {
         // A selector could make the server scan everything for one match. A name stays, as RBAC may hang on it.
         let fields = Some(self.selection.fields.as_str()).filter(|fields| fields.contains("metadata.name="));
         let path = self.path(&LabelSelector::default(), fields.unwrap_or(""), &[("limit", "1")]);
-        Ok(self.page(&path, Detail::Metadata, CALL_DEADLINE, &mut |_| Ok(())).await?.resource_version)
+        Ok(self.page(&path, Detail::Metadata, CALL_DEADLINE, &mut |_| ()).await?.resource_version)
     }
 
     /// Reads one object as it is now. As a list, so that the server applies the selectors and the
@@ -135,14 +118,13 @@ impl Source<'_> {
         &self,
         name: &str,
         detail: Detail,
-        mut read: impl FnMut(&str) -> serde_json::Result<T> + Send,
+        mut read: impl FnMut(Sent<'_>) -> T + Send,
     ) -> Result<Option<T>, ApiError> {
         let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let fields = format!("metadata.name={escaped},{}", self.selection.fields);
         let path = self.path(&self.selection.labels, fields.trim_end_matches(','), &[]);
         let mut found = None;
-        self.page(&path, detail, CALL_DEADLINE, &mut |json| read(json).map(|value| found = Some(value)))
-            .await?;
+        self.page(&path, detail, CALL_DEADLINE, &mut |sent| found = Some(read(sent))).await?;
         Ok(found)
     }
 
@@ -163,6 +145,15 @@ impl Source<'_> {
         let accept = if self.detail() == Detail::Whole { JSON } else { METADATA_ITEM };
         Ok(Events::new(self.api.stream(&path, accept).await?))
     }
+}
+
+/// More of an answer, of which `unread` bytes are still waiting for the end of their object.
+async fn next_bytes(body: &mut Body, unread: usize) -> Result<Option<Bytes>, ApiError> {
+    if unread > MAX_OBJECT_BYTES {
+        return Err(ApiError::Unreadable(format!("an object is longer than {MAX_OBJECT_BYTES} bytes")));
+    }
+    let frame = body.frame().await.transpose().map_err(|error| ApiError::connection(&error))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 pub(super) enum Event<'a> {
@@ -194,11 +185,8 @@ impl Events {
                 continue;
             }
             self.searched = self.buffer.len();
-            if self.searched > MAX_EVENT_BYTES {
-                return Err(ApiError::Unreadable(format!("an event is longer than {MAX_EVENT_BYTES} bytes")));
-            }
-            match self.body.frame().await.transpose().map_err(|error| ApiError::connection(&error))? {
-                Some(frame) => self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            match next_bytes(&mut self.body, self.searched).await? {
+                Some(bytes) => self.buffer.extend_from_slice(&bytes),
                 None if self.buffer.trim_ascii().is_empty() => return Ok(None),
                 None => return Err(ApiError::Connection("the watch ended inside an event".into())),
             }

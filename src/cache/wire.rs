@@ -13,6 +13,18 @@ use super::{Kind, ObjectKey, Version};
 pub(super) const MAX_DEPTH: usize = 127;
 
 /// An object as the API server sent it.
+pub(super) struct Sent<'a> {
+    pub json: &'a str,
+    pub header: Header<'a>,
+}
+
+impl<'a> Sent<'a> {
+    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
+        Ok(Self { json, header: serde_json::from_str(json)? })
+    }
+}
+
+/// The little of an object that a cache looks at.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Header<'a> {
@@ -74,8 +86,8 @@ impl Trimmer {
         Self { quoted_kind, quoted_api_version, keep_managed_fields }
     }
 
-    /// `json` on one line, with its real kind and without managedFields. `header` was read from it.
-    pub fn trim(&self, json: &str, header: &Header<'_>) -> Vec<u8> {
+    /// The JSON on one line, with its real kind and without managedFields.
+    pub fn trim(&self, Sent { json, header }: &Sent<'_>) -> Vec<u8> {
         let mut edits: Vec<(Range<usize>, &str)> = Vec::with_capacity(8);
         let inside = json.find('{').map_or(0, |brace| brace + 1);
         let types = [
@@ -151,7 +163,7 @@ mod tests {
 
     fn trim(json: &str) -> String {
         let trimmer = Trimmer::new(&Kind::new("v1", "Pod"), false);
-        String::from_utf8(trimmer.trim(json, &serde_json::from_str(json).unwrap())).unwrap()
+        String::from_utf8(trimmer.trim(&Sent::parse(json).unwrap())).unwrap()
     }
 
     #[test]

@@ -23,6 +23,7 @@ use super::{
     api::within,
     source::{Detail, Event, PAGE_DEADLINE, Source},
     status::WatchStatus,
+    wire::Sent,
 };
 
 /// How long past its time a watch may stay open before the connection counts as frozen.
@@ -113,11 +114,10 @@ impl Reflector {
         self.update(|status| status.progress.state = status.progress.state.max(WatchState::Listing));
         let (cache, position) = (&self.cache, self.position());
         let (mut listed, mut contradicted) = (Vec::<Arc<Entry>>::new(), false);
-        let take = |json: &str| {
-            let entry = cache.take(json)?;
+        let take = |sent: Sent<'_>| {
+            let entry = cache.take_parsed(sent);
             contradicted |= audit::contradicts(&position, cache.held(&entry.key).as_deref(), &entry);
             listed.push(entry);
-            Ok(())
         };
         let revision = if streaming {
             stream_list(source, take).await?
@@ -139,7 +139,7 @@ impl Reflector {
     async fn audit(&self, source: &Source<'_>) -> Result<Outcome, ApiError> {
         let mut audit =
             Audit::new(self.position(), self.cache.view.read().range(source.namespace, None).cloned());
-        let note = |json: &str| Stamp::read(json).map(|stamp| audit.listed(stamp));
+        let note = |sent: Sent<'_>| audit.listed(Stamp::of(sent));
         let revision = source.list(Detail::Metadata, &LabelSelector::default(), note).await?;
         Ok(Outcome::Audited { revision, findings: audit.finish() })
     }
@@ -193,7 +193,7 @@ impl Reflector {
             let end = Instant::now() + length;
             while let Some(event) = events.next().await? {
                 if let Event::Put(json) | Event::Deleted(json) = event {
-                    return Ok(Stamp::read(json).ok());
+                    return Ok(Sent::parse(json).ok().map(Stamp::of));
                 }
             }
             tokio::time::sleep_until(end).await;
@@ -270,14 +270,11 @@ async fn next_command(commands: &mut broadcast::Receiver<Command>) -> Command {
     command
 }
 
-async fn stream_list(
-    source: &Source<'_>,
-    mut each: impl FnMut(&str) -> serde_json::Result<()>,
-) -> Result<Version, ApiError> {
+async fn stream_list(source: &Source<'_>, mut each: impl FnMut(Sent<'_>)) -> Result<Version, ApiError> {
     let mut events = source.streaming_list(STREAMING_LIST_LENGTH).await?;
     loop {
         match within(PAGE_DEADLINE / 2, events.next()).await? {
-            Some(Event::Put(json)) => each(json).map_err(|error| ApiError::unreadable(&error))?,
+            Some(Event::Put(json)) => each(Sent::parse(json).map_err(|error| ApiError::unreadable(&error))?),
             Some(Event::Bookmark { version, ends_list: true }) => return Ok(version),
             Some(Event::Bookmark { .. } | Event::Deleted(_)) | None => {
                 return Err(ApiError::Unreadable("the stream does not mark the end of its list".into()));

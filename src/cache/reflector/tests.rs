@@ -9,7 +9,9 @@ use super::{
     audit::{Audit, Findings, contradicts},
     machine::{Command, Machine, Outcome, Step},
 };
-use crate::cache::{ApiError, Cache, ChangeType, Cursor, Entry, Filter, Stamp, Version, fixtures};
+use crate::cache::{
+    ApiError, Cache, ChangeType, Cursor, Entry, Filter, Stamp, Version, fixtures, wire::Sent,
+};
 
 type Objects = BTreeMap<String, String>;
 
@@ -25,6 +27,10 @@ fn watching_at(revision: &str, now: Instant) -> Machine {
     let mut machine = Machine::new(None, false, false, 0, now);
     assert!(matches!(machine.next(listed(revision), 0, now).step, Step::Watch(_)));
     machine
+}
+
+fn stamp(json: &str) -> Stamp {
+    Stamp::of(Sent::parse(json).unwrap())
 }
 
 #[test]
@@ -101,7 +107,7 @@ impl Cluster {
     fn write(&mut self, rng: &mut fastrand::Rng) {
         self.writes += 1;
         let name = format!("object-{}", rng.usize(..6));
-        let held = self.objects().get(&name).map(|json| Stamp::read(json).unwrap().uid.to_string());
+        let held = self.objects().get(&name).map(|json| stamp(json).uid.to_string());
         let deleted = held.is_some() && rng.u8(..3) == 0;
         let uid = held.unwrap_or_else(|| format!("uid-{}", self.writes));
         let json =
@@ -128,7 +134,7 @@ fn perform(machine: &mut Machine, cache: &Cache, cluster: &Cluster, delivered: u
         }
         Step::Audit => {
             let mut audit = Audit::new(position, cache.select(&Filter::default()));
-            cluster.objects().values().for_each(|json| audit.listed(Stamp::read(json).unwrap()));
+            cluster.objects().values().for_each(|json| audit.listed(stamp(json)));
             Outcome::Audited { revision, findings: audit.finish() }
         }
         Step::Probe => Outcome::Probed { revision },
@@ -185,7 +191,7 @@ impl Mirror {
 }
 
 fn stamps(objects: &Objects) -> Vec<Stamp> {
-    objects.values().map(|json| Stamp::read(json).unwrap()).collect()
+    objects.values().map(|json| stamp(json)).collect()
 }
 
 #[tokio::test]
