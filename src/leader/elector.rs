@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, Client,
-    api::{PostParams, WatchEvent, WatchParams},
+    api::{ListParams, PostParams, WatchEvent, WatchParams},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -31,8 +31,9 @@ use crate::text::error_chain;
 const WITNESS_FILE: &str = "lease.json";
 /// A watch that has died silently is replaced after this long. Reads go on meanwhile.
 const WATCH_SECONDS: u32 = 60;
+const WATCH_RETRY: Duration = Duration::from_secs(1);
 /// A release that cannot get through must not hold up the exit: the Lease runs out by itself.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -95,7 +96,7 @@ impl Elector {
         resign: CancellationToken,
     ) {
         let changed = Notify::new();
-        let watching = watch_lease(self.api.clone(), self.name.clone(), self.candidate.period(), &changed);
+        let watching = watch_lease(self.api.clone(), self.name.clone(), &changed);
         tokio::select! {
             () = self.campaign(warm, &changed, &retiring) => {}
             () = watching => {}
@@ -249,20 +250,28 @@ impl Elector {
 
 /// Rings `changed` whenever the Lease may have changed. Only consistent reads are trusted for what it
 /// holds, so a watch that lags, breaks or is refused costs time and nothing else.
-async fn watch_lease(api: Api<Lease>, name: String, pause: Duration, changed: &Notify) {
-    let params = WatchParams::default().fields(&format!("metadata.name={name}")).timeout(WATCH_SECONDS);
-    loop {
-        let watch = async {
-            let mut events = pin!(api.watch(&params, "0").await?);
-            while let Some(event) = events.next().await {
-                if !matches!(event?, WatchEvent::Bookmark(_)) {
-                    changed.notify_one();
-                }
+async fn watch_lease(api: Api<Lease>, name: String, changed: &Notify) {
+    let selector = format!("metadata.name={name}");
+    let (api, selector) = (&api, &selector);
+    let watch = || async move {
+        // From version 0 or none, newer servers attempt a streaming list, which an older etcd fails.
+        let listed = api.list(&ListParams::default().fields(selector)).await?;
+        changed.notify_one();
+        let params = WatchParams::default().fields(selector).timeout(WATCH_SECONDS);
+        let mut events =
+            pin!(api.watch(&params, &listed.metadata.resource_version.unwrap_or_default()).await?);
+        while let Some(event) = events.next().await {
+            match event? {
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                WatchEvent::Bookmark(_) => {}
+                _ => changed.notify_one(),
             }
-            Ok::<_, kube::Error>(())
-        };
-        let earliest_retry = sleep(pause);
-        if let Ok(Err(error)) = timeout(Duration::from_secs(WATCH_SECONDS.into()), watch).await {
+        }
+        Ok::<_, kube::Error>(())
+    };
+    loop {
+        let earliest_retry = sleep(WATCH_RETRY);
+        if let Ok(Err(error)) = timeout(Duration::from_secs(WATCH_SECONDS.into()), watch()).await {
             debug!(lease = name, %error, "the Lease's watch broke");
         }
         earliest_retry.await;

@@ -6,6 +6,7 @@ mod support;
 mod commands;
 mod control_plane;
 mod demo;
+mod election;
 mod no_confused_deputy;
 mod secrets_stay_in;
 mod template_faults;
