@@ -67,7 +67,8 @@ struct Stepper {
 /// Each run notes what it sees, replaces the child with one of a generated name, and counts in the status.
 async fn step(app: Arc<App>, stepper: Arc<Stepper>) -> Result<Action, kube::Error> {
     let (step, children) = (app.status["step"].as_u64().unwrap_or(0), stepper.store.owned_by(&*app));
-    let by_name = children.iter().filter_map(|child| stepper.store.get(&ObjectRef::from_obj(&**child))).count();
+    let by_name =
+        children.iter().filter_map(|child| stepper.store.get(&ObjectRef::from_obj(&**child))).count();
     let lookups = [by_name, stepper.store.state().len(), stepper.by_step.get(&step.to_string()).len()];
     stepper.seen.lock().push(json!({"step": step, "children": children.len(), "lookups": lookups}));
 
@@ -75,7 +76,9 @@ async fn step(app: Arc<App>, stepper: Arc<Stepper>) -> Result<Action, kube::Erro
         stepper.maps.delete(&child.name_any(), &Default::default()).await?;
     }
     let metadata = json!({"generateName": "child-", "ownerReferences": [app.owner_ref(&())]});
-    let child = serde_json::from_value(json!({"metadata": metadata, "data": {"step": (step + 1).to_string()}})).unwrap();
+    let child =
+        serde_json::from_value(json!({"metadata": metadata, "data": {"step": (step + 1).to_string()}}))
+            .unwrap();
     stepper.maps.create(&Default::default(), &child).await?;
     let status = Patch::Merge(json!({"status": {"step": step + 1}}));
     stepper.apps.patch_status(&app.name_any(), &Default::default(), &status).await?;
@@ -105,7 +108,10 @@ async fn the_next_run_sees_what_the_last_wrote_whether_or_not_the_watches_lag() 
             operator.tap.lag();
         }
         assert_eq!(operator.ring(&apps, "shop").await.state, ReceiptState::Succeeded);
-        assert_eq!(stepper.seen.lock()[round..], [json!({"step": round, "children": 1, "lookups": [1, 1, 1]})]);
+        assert_eq!(
+            stepper.seen.lock()[round..],
+            [json!({"step": round, "children": 1, "lookups": [1, 1, 1]})]
+        );
     }
     assert_eq!(operator.cluster.api::<ConfigMap>().list(&Default::default()).await.unwrap().items.len(), 1);
 }

@@ -38,7 +38,7 @@ async fn a_lagging_watch_hides_no_edit_creation_label_or_deletion() {
     operator.bell.wait_until_ready().await;
 
     operator.tap.lag();
-    cluster.apply_app("edited", json!({})).await;
+    cluster.apply_app("edited", json!({"do": "work"})).await;
     cluster.apply::<App>("created", json!({"metadata": {"labels": {"new": "yes"}}})).await;
     cluster.delete::<App>("deleted").await;
 
@@ -47,7 +47,8 @@ async fn a_lagging_watch_hides_no_edit_creation_label_or_deletion() {
     assert_eq!(operator.ring(&apps, "created").await.state, ReceiptState::Succeeded);
     let deleted = operator.ring(&apps, "deleted").await;
     assert_eq!((deleted.state, deleted.objects[0].state), (ReceiptState::Failed, ObjectState::NotFound));
-    let labelled = apps.trigger_matching(None, &"new=yes".parse().unwrap()).await.unwrap().wait(DEADLINE).await;
+    let labelled =
+        apps.trigger_matching(None, &"new=yes".parse().unwrap()).await.unwrap().wait(DEADLINE).await;
     assert_eq!((labelled.state, labelled.matched), (ReceiptState::Succeeded, 1));
     assert!(apps.store().get(&operator.object("created")).is_none(), "the watch did not lag");
 }
@@ -57,10 +58,13 @@ async fn an_object_outside_the_scope_is_not_found() {
     let operator = Operator::new().await;
     operator.cluster.apply_app("unlabelled", json!({})).await;
     let elsewhere = operator.cluster.sibling().await;
-    let foreign = elsewhere.apply::<App>("foreign", json!({"metadata": {"labels": {"managed": "yes"}}})).await;
+    let foreign =
+        elsewhere.apply::<App>("foreign", json!({"metadata": {"labels": {"managed": "yes"}}})).await;
     let (apps, _) = operator.record(operator.bell.controller("apps", operator.scope().labels("managed=yes")));
     operator.bell.wait_until_ready().await;
-    for object in [operator.object("unlabelled"), operator.object("a,b=c"), doorbell::ObjectRef::from_obj(&foreign)] {
+    for object in
+        [operator.object("unlabelled"), operator.object("a,b=c"), doorbell::ObjectRef::from_obj(&foreign)]
+    {
         assert!(matches!(apps.trigger(object).await, Err(TriggerError::NotFound(_))));
     }
 }
@@ -95,7 +99,11 @@ async fn a_runs_own_status_write_does_not_make_it_look_stale() {
     let reconcile = move |app: Arc<App>, runs: Arc<Mutex<u32>>| {
         *runs.lock() += 1;
         let (api, patch) = (api.clone(), Patch::Merge(json!({"status": {"runs": *runs.lock()}})));
-        async move { api.patch_status(&app.name_any(), &Default::default(), &patch).await.map(|_| Action::await_change()) }
+        async move {
+            api.patch_status(&app.name_any(), &Default::default(), &patch)
+                .await
+                .map(|_| Action::await_change())
+        }
     };
     let apps = operator.apps("apps").ignore_own_writes().run(reconcile, runs.clone()).unwrap();
     operator.bell.start();
@@ -113,15 +121,19 @@ async fn a_settled_receipt_is_final() {
     operator.record(operator.apps("apps"));
     let http = operator.serve().await;
     let failed = http.post("/v1/reconcile/apps/$NS/shop?wait=100s", "").await.expect(424)["receipt"].clone();
-    operator.cluster.apply_app("shop", json!({})).await;
+    operator.cluster.apply_app("shop", json!({"do": "work"})).await;
     http.post("/v1/reconcile/apps/$NS/shop?wait=100s", "").await.expect(200);
-    assert_eq!(http.get(&format!("/v1/receipts/{}", failed["id"].as_str().unwrap())).await.expect(200), failed);
+    assert_eq!(
+        http.get(&format!("/v1/receipts/{}", failed["id"].as_str().unwrap())).await.expect(200),
+        failed
+    );
 }
 
 #[tokio::test]
 async fn a_drain_runs_what_was_triggered_and_says_so_of_what_it_could_not() {
     let mut operator = Operator::new().await;
-    operator.bell = Doorbell::builder(operator.cluster.client.clone()).drain_timeout(Duration::from_secs(10)).build();
+    operator.bell =
+        Doorbell::builder(operator.cluster.client.clone()).drain_timeout(Duration::from_secs(10)).build();
     operator.create_apps(3, json!({"do": "wait"})).await;
     let (apps, recorder) = operator.record(operator.apps("apps").concurrency(1));
     operator.bell.start();

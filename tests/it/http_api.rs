@@ -24,7 +24,10 @@ fn names(items: &Value) -> Vec<&str> {
 async fn a_triggers_status_tells_a_pipeline_how_it_went() {
     let operator = Operator::new().await;
     for name in ["fine", "fail", "wait"] {
-        operator.cluster.apply::<App>(name, json!({"metadata": {"labels": {"kind": name}}, "spec": {"do": name}})).await;
+        operator
+            .cluster
+            .apply::<App>(name, json!({"metadata": {"labels": {"kind": name}}, "spec": {"do": name}}))
+            .await;
     }
     let (_, recorder) = operator.record(operator.apps("apps"));
     let http = operator.serve().await;
@@ -44,13 +47,17 @@ async fn a_triggers_status_tells_a_pipeline_how_it_went() {
     assert_eq!(http.get(&format!("/v1/receipts/{id}?wait=100s")).await.expect(200)["state"], "succeeded");
 
     let many = async |body| http.post("/v1/reconcile/apps?wait=100s", body).await;
-    let selected = many("\u{feff}{\r\n\"labelSelector\": \"kind!=fail\", \"namespace\": \"$NS\", \"all\": null}").await;
+    let selected =
+        many("\u{feff}{\r\n\"labelSelector\": \"kind!=fail\", \"namespace\": \"$NS\", \"all\": null}").await;
     assert_eq!(names(&selected.expect(200)["objects"]), ["fine", "wait"]);
     assert_problem(&many(r#"{"labelSelector":"kind=other"}"#).await, 424, "nothing-matched", "no object");
     let object = |name| json!({"namespace": "$NS", "name": name});
     let named = json!({"objects": [object("fine"), object("gone"), object("fine")]}).to_string();
     let objects = many(&named).await.expect(424)["receipt"]["objects"].take();
-    assert_eq!((names(&objects), &objects[0]["state"], &objects[1]["state"]), (vec!["fine", "gone"], &json!("succeeded"), &json!("notFound")));
+    assert_eq!(
+        (names(&objects), &objects[0]["state"], &objects[1]["state"]),
+        (vec!["fine", "gone"], &json!("succeeded"), &json!("notFound"))
+    );
 
     let recent = http.get("/v1/receipts").await.expect(200);
     assert_eq!([&recent["items"][0]["state"], &recent["items"][0]["object"]["name"]], ["failed", "gone"]);
@@ -124,14 +131,26 @@ async fn an_objects_history_tells_its_runs_its_error_and_its_next_run() {
     eventually("it fails", async || http.get("/v1/controllers").await.json["items"][0]["failing"] == 1).await;
 
     let history = http.get("/v1/controllers/apps/objects/$NS/shop").await.expect(200);
-    let runs = history["runs"].as_array().unwrap().iter().map(|run| json!([run["causes"], run["outcome"], run["generation"]]));
-    assert_eq!(Vec::from_iter(runs), [json!([["primary"], "failed", 2]), json!([["startup"], "succeeded", 1])]);
+    let runs = history["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| json!([run["causes"], run["outcome"], run["generation"]]));
+    assert_eq!(
+        Vec::from_iter(runs),
+        [json!([["primary"], "failed", 2]), json!([["startup"], "succeeded", 1])]
+    );
     assert_eq!([&history["error"], &history["causes"][0]], ["the spec makes no sense", "resync"]);
-    assert!(history["nextRunAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > jiff::Timestamp::now());
+    assert!(
+        history["nextRunAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > jiff::Timestamp::now()
+    );
     assert_eq!(names(&http.get("/v1/controllers/apps/queue").await.json["failing"]), ["shop"]);
 
     operator.cluster.delete::<App>("shop").await;
-    eventually("it is forgotten", async || http.get("/v1/controllers/apps/objects/$NS/shop").await.status == 404).await;
+    eventually("it is forgotten", async || {
+        http.get("/v1/controllers/apps/objects/$NS/shop").await.status == 404
+    })
+    .await;
     assert_eq!(http.get("/v1/controllers/apps").await.json["failing"], 0);
 }
 
@@ -155,7 +174,12 @@ async fn cached_objects_are_served_whole_in_snapshot_pages_and_with_etags() {
     a.metadata.managed_fields = None;
     assert_eq!(one.json, json!(a));
     let conditional = async || {
-        Reply::to(http.request(Method::GET, "/v1/caches/configmaps/objects/$NS/a").header("if-none-match", &one.headers["etag"])).await.status
+        Reply::to(
+            http.request(Method::GET, "/v1/caches/configmaps/objects/$NS/a")
+                .header("if-none-match", &one.headers["etag"]),
+        )
+        .await
+        .status
     };
     assert_eq!(conditional().await, 304);
 
@@ -165,12 +189,16 @@ async fn cached_objects_are_served_whole_in_snapshot_pages_and_with_etags() {
     put("e", "web").await;
     put("a", "db").await;
     eventually("the cache has changed", async || conditional().await == 200).await;
-    let second = http.get(&format!("{page}&continue={}", first["metadata"]["continue"].as_str().unwrap())).await.expect(200);
+    let second = http
+        .get(&format!("{page}&continue={}", first["metadata"]["continue"].as_str().unwrap()))
+        .await
+        .expect(200);
     assert_eq!((names(&first["items"]), names(&second["items"])), (vec!["a", "c"], vec!["d"]));
     assert_eq!(second["metadata"], json!({"resourceVersion": first["metadata"]["resourceVersion"]}));
     assert_eq!(names(&http.get("/v1/caches/configmaps/objects").await.json["items"]), ["a", "b", "c", "e"]);
 
-    let compressed = http.request(Method::GET, "/v1/caches/configmaps/objects").header("accept-encoding", "gzip");
+    let compressed =
+        http.request(Method::GET, "/v1/caches/configmaps/objects").header("accept-encoding", "gzip");
     let headers = compressed.send().await.unwrap().headers().clone();
     assert!(headers["content-encoding"] == "gzip" && headers.contains_key("x-request-id"));
 }
@@ -181,10 +209,15 @@ async fn the_router_nests_in_another_and_its_locations_follow() {
     operator.cluster.apply_app("shop", json!({})).await;
     operator.record(operator.apps("apps"));
     let own = axum::Router::new().route("/hello", axum::routing::get(async || "hello"));
-    let http = Served::start(own.nest("/bell", operator.bell.router(Auth::loopback())), &operator.cluster.namespace).await;
+    let http =
+        Served::start(own.nest("/bell", operator.bell.router(Auth::loopback())), &operator.cluster.namespace)
+            .await;
     operator.bell.wait_until_ready().await;
 
     assert_eq!(http.get("/hello").await.text, "hello");
     let accepted = http.post("/bell/v1/reconcile/apps/$NS/shop", "").await;
-    assert_eq!(http.get(accepted.headers["location"].to_str().unwrap()).await.expect(200)["controller"], "apps");
+    assert_eq!(
+        http.get(accepted.headers["location"].to_str().unwrap()).await.expect(200)["controller"],
+        "apps"
+    );
 }

@@ -2,7 +2,9 @@
 
 use std::{pin::pin, sync::Arc};
 
-use doorbell::{Action, ChangeType, Error, Event, Failure, MetadataApi, ReceiptState, Scope, Store, finalizer};
+use doorbell::{
+    Action, ChangeType, Error, Event, Failure, MetadataApi, ReceiptState, Scope, Store, finalizer,
+};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{
@@ -27,7 +29,8 @@ async fn a_store_finds_objects_by_owner_namespace_label_and_an_index_of_ones_own
     here.apply::<ConfigMap>("a", json!({"metadata": owned, "data": {"x": "", "y": ""}})).await;
     here.apply::<ConfigMap>("b", json!({"data": {"y": ""}})).await;
     there.apply::<ConfigMap>("impostor", json!({"metadata": owned})).await;
-    let maps: Store<ConfigMap> = operator.bell.cache(Scope::namespaces([&here.namespace, &there.namespace])).unwrap();
+    let maps: Store<ConfigMap> =
+        operator.bell.cache(Scope::namespaces([&here.namespace, &there.namespace])).unwrap();
     operator.bell.wait_until_ready().await;
     let by_key = maps.index(|map| map.data.iter().flat_map(|data| data.keys().cloned()).collect::<Vec<_>>());
 
@@ -46,7 +49,7 @@ async fn a_store_finds_objects_by_owner_namespace_label_and_an_index_of_ones_own
 #[tokio::test]
 async fn a_change_stream_begins_with_the_objects_and_goes_on_from_a_cursor() {
     let operator = Operator::new().await;
-    operator.cluster.apply_app("shop", json!(null)).await;
+    operator.cluster.apply_app("shop", json!({})).await;
     let apps: Store<App> = operator.bell.standalone_cache(operator.scope()).unwrap();
     operator.bell.start();
     let first = pin!(apps.changes(None)).next().await.unwrap().unwrap();
@@ -55,8 +58,12 @@ async fn a_change_stream_begins_with_the_objects_and_goes_on_from_a_cursor() {
     operator.cluster.apply_app("shop", json!({"size": 2})).await;
     operator.cluster.delete::<App>("shop").await;
     let later = apps.changes(Some(first.cursor.to_string().parse().unwrap())).take(2).map(Result::unwrap);
-    let later: Vec<_> = later.map(|change| (change.r#type, change.object.unwrap().spec.clone())).collect().await;
-    assert_eq!(later, [(ChangeType::Modified, json!({"size": 2})), (ChangeType::Deleted, json!({"size": 2}))]);
+    let later: Vec<_> =
+        later.map(|change| (change.r#type, change.object.unwrap().spec.clone())).collect().await;
+    assert_eq!(
+        later,
+        [(ChangeType::Modified, json!({"size": 2})), (ChangeType::Deleted, json!({"size": 2}))]
+    );
 }
 
 #[tokio::test]
@@ -83,14 +90,20 @@ async fn a_finalizer_holds_an_object_until_its_cleanup_succeeds_and_leaves_other
     let apps = operator.apps("apps").run(reconcile, outside.clone()).unwrap();
     operator.cluster.apply::<App>("shop", json!({"metadata": {"finalizers": ["example.com/other"]}})).await;
     let finalizers = async || operator.cluster.api::<App>().get("shop").await.unwrap().finalizers().to_vec();
-    assert_eq!((operator.ring(&apps, "shop").await.state, *outside.lock()), (ReceiptState::Succeeded, "created"));
+    assert_eq!(
+        (operator.ring(&apps, "shop").await.state, *outside.lock()),
+        (ReceiptState::Succeeded, "created")
+    );
 
     operator.cluster.delete::<App>("shop").await;
     assert_eq!(operator.ring(&apps, "shop").await.objects[0].error.as_deref(), Some("still in use"));
     assert_eq!(finalizers().await, ["example.com/other", "example.com/database"]);
 
     *outside.lock() = "released";
-    assert_eq!((operator.ring(&apps, "shop").await.state, *outside.lock()), (ReceiptState::Succeeded, "dropped"));
+    assert_eq!(
+        (operator.ring(&apps, "shop").await.state, *outside.lock()),
+        (ReceiptState::Succeeded, "dropped")
+    );
     assert_eq!(finalizers().await, ["example.com/other"]);
 }
 
@@ -103,7 +116,12 @@ async fn a_cluster_scoped_owner_hears_of_its_children() {
         seen.lock().push(namespace);
         Ok::<_, Failure>(Action::await_change())
     };
-    operator.bell.controller("namespaces", own).owns::<ConfigMap>(operator.scope()).run(note, seen.clone()).unwrap();
+    operator
+        .bell
+        .controller("namespaces", own)
+        .owns::<ConfigMap>(operator.scope())
+        .run(note, seen.clone())
+        .unwrap();
     let http = operator.serve().await;
     eventually_eq("the runs", 1, async || seen.lock().len()).await;
 
@@ -126,7 +144,9 @@ async fn a_reconciler_that_never_settles_is_slowed_down_and_reported() {
     let http = operator.serve().await;
     eventually("it is held back", async || {
         let history = http.get("/v1/controllers/apps/objects/$NS/shop").await.json;
-        history["unsettled"] == true && history["nextRunAt"].is_string() && history["causes"] == json!(["ownWrite"])
+        history["unsettled"] == true
+            && history["nextRunAt"].is_string()
+            && history["causes"] == json!(["ownWrite"])
     })
     .await;
 }

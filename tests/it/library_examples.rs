@@ -43,9 +43,13 @@ async fn two_controllers_follow_pods_through_one_watch() {
         cluster.apply::<Pod>(name, json!({"metadata": {"labels": {"app": app}}, "spec": spec})).await;
     }
     eventually_eq("the counts", json!(["2", "2"]), async || {
-        let (pod, service) = (cluster.api::<Pod>().get("web-0").await, cluster.api::<Service>().get("web").await);
+        let (pod, service) =
+            (cluster.api::<Pod>().get("web-0").await, cluster.api::<Service>().get("web").await);
         let (pod, service) = (pod.unwrap(), service.unwrap());
-        json!([pod.annotations().get("example.com/siblings"), service.annotations().get("example.com/backends")])
+        json!([
+            pod.annotations().get("example.com/siblings"),
+            service.annotations().get("example.com/backends")
+        ])
     })
     .await;
     assert_eq!(example.tap.calls(&["GET", "/pods?", "limit=500"]).len(), 1);

@@ -3,20 +3,20 @@
 
 mod support;
 
+mod cache_before_queue;
 mod commands;
 mod control_plane;
 mod demo;
 mod election;
+mod honest_receipts;
+mod http_api;
+mod library;
+mod library_examples;
 mod no_confused_deputy;
+mod one_queue;
+mod one_watch;
 mod secrets_stay_in;
 mod template_faults;
 mod template_sources;
 mod templates;
-mod one_queue;
 mod triggers_go_first;
-mod honest_receipts;
-mod cache_before_queue;
-mod one_watch;
-mod http_api;
-mod library;
-mod library_examples;

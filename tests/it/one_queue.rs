@@ -19,7 +19,9 @@ async fn a_thousand_triggers_during_one_run_make_one_more_run_and_one_api_call()
 
     let mut ids = Vec::new();
     for _ in 0..1000 {
-        ids.push(http.post("/v1/reconcile/apps/$NS/shop", "").await.expect(202)["id"].as_str().unwrap().to_owned());
+        ids.push(
+            http.post("/v1/reconcile/apps/$NS/shop", "").await.expect(202)["id"].as_str().unwrap().to_owned(),
+        );
     }
     assert_eq!(recorder.runs().len(), 1);
     recorder.permits.add_permits(100);
@@ -42,20 +44,29 @@ async fn primary_owned_watched_stream_and_trigger_merge_into_one_run() {
         operator
             .apps("apps")
             .owns::<ConfigMap>(operator.scope())
-            .watches_named::<PartialObjectMeta<Secret>>(operator.scope(), |app| vec![app.spec["secret"].as_str().unwrap().into()])
+            .watches_named::<PartialObjectMeta<Secret>>(operator.scope(), |app| {
+                vec![app.spec["secret"].as_str().unwrap().into()]
+            })
             .reconcile_on(stream),
     );
     let http = operator.serve().await;
     recorder.wait_for_runs(1).await;
 
     cluster.apply_app("shop", json!({"do": "wait", "secret": "db", "size": 2})).await;
-    cluster.apply::<ConfigMap>("child", json!({"metadata": {"ownerReferences": [shop.owner_ref(&())]}})).await;
+    cluster
+        .apply::<ConfigMap>("child", json!({"metadata": {"ownerReferences": [shop.owner_ref(&())]}}))
+        .await;
     cluster.apply::<Secret>("db", json!({})).await;
     outside.unbounded_send(operator.object("shop")).unwrap();
     let accepted = apps.trigger(operator.object("shop")).await.unwrap();
     eventually_eq("the caches", 3, async || {
         let caches = http.get("/v1/caches").await.json;
-        caches["items"].as_array().unwrap().iter().filter(|cache| cache["bookmark"]["lastEventAt"].is_string()).count()
+        caches["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|cache| cache["bookmark"]["lastEventAt"].is_string())
+            .count()
     })
     .await;
     recorder.permits.add_permits(100);
@@ -70,7 +81,9 @@ async fn primary_owned_watched_stream_and_trigger_merge_into_one_run() {
 async fn a_mapping_reaches_the_objects_of_a_changes_old_state_and_of_its_new() {
     let operator = Operator::new().await;
     operator.create_apps(3, json!({})).await;
-    let user = |map: ConfigMap| vec![ObjectRef::new(&map.data.unwrap()["app"]).within(&map.metadata.namespace.unwrap())];
+    let user = |map: ConfigMap| {
+        vec![ObjectRef::new(&map.data.unwrap()["app"]).within(&map.metadata.namespace.unwrap())]
+    };
     let (_, recorder) = operator.record(operator.apps("apps").watches(operator.scope(), user));
     operator.bell.start();
     recorder.wait_for_runs(3).await;

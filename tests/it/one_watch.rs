@@ -17,18 +17,29 @@ async fn controllers_stores_and_rest_readers_share_one_list_and_one_copy() {
     let store: Store<ConfigMap> = operator.bell.cache(scope("a==1,b")).unwrap();
     let http = operator.serve().await;
 
-    assert_eq!(http.get("/v1/caches/configmaps/objects").await.expect(200)["items"][0]["metadata"]["name"], "map");
+    assert_eq!(
+        http.get("/v1/caches/configmaps/objects").await.expect(200)["items"][0]["metadata"]["name"],
+        "map"
+    );
     assert_eq!(store.len(), 1);
     let caches = http.get("/v1/caches").await.expect(200);
-    let users: Vec<_> = caches["items"].as_array().unwrap().iter().map(|it| json!([it["name"], it["usedBy"]])).collect();
-    assert_eq!(users, [json!(["apps.example.com", ["first", "second"]]), json!(["configmaps", ["first", "second"]])]);
+    let users: Vec<_> =
+        caches["items"].as_array().unwrap().iter().map(|it| json!([it["name"], it["usedBy"]])).collect();
+    assert_eq!(
+        users,
+        [json!(["apps.example.com", ["first", "second"]]), json!(["configmaps", ["first", "second"]])]
+    );
 
-    eventually("the watch is open", async || !operator.tap.calls(&["/configmaps?", "watch=true"]).is_empty()).await;
+    eventually("the watch is open", async || !operator.tap.calls(&["/configmaps?", "watch=true"]).is_empty())
+        .await;
     let calls = operator.tap.calls(&["/configmaps?"]);
     assert!(calls[0].contains("limit=500") && !calls[0].contains("resourceVersion"), "{calls:?}");
     assert!(calls[1].contains("watch=true"), "{calls:?}");
     // A later watch is the renewal of that one, which a check of the revision comes before.
-    assert!(calls.windows(2).all(|pair| pair[0].contains("watch=true") != pair[1].contains("watch=true")), "{calls:?}");
+    assert!(
+        calls.windows(2).all(|pair| pair[0].contains("watch=true") != pair[1].contains("watch=true")),
+        "{calls:?}"
+    );
 }
 
 #[tokio::test]
@@ -39,11 +50,15 @@ async fn another_mode_is_another_cache_and_another_scope_needs_a_name() {
     bell.cache::<PartialObjectMeta<ConfigMap>>(operator.scope()).unwrap();
     let narrower = operator.scope().labels("tier=web");
     assert!(matches!(bell.cache::<ConfigMap>(narrower.clone()), Err(Error::InvalidScope { .. })));
-    assert!(matches!(bell.cache::<ConfigMap>(narrower.clone().named("configmaps")), Err(Error::DuplicateName(_))));
+    assert!(matches!(
+        bell.cache::<ConfigMap>(narrower.clone().named("configmaps")),
+        Err(Error::DuplicateName(_))
+    ));
     bell.cache::<ConfigMap>(narrower.named("web")).unwrap();
 
     let caches = operator.serve().await.get("/v1/caches").await.expect(200);
-    let names: Vec<_> = caches["items"].as_array().unwrap().iter().map(|cache| cache["name"].clone()).collect();
+    let names: Vec<_> =
+        caches["items"].as_array().unwrap().iter().map(|cache| cache["name"].clone()).collect();
     assert_eq!(names, ["configmaps", "configmaps-metadata", "web"]);
 }
 

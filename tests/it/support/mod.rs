@@ -7,21 +7,21 @@ mod cluster;
 #[path = "../../../src/testing/lifeline.rs"]
 mod lifeline;
 mod operator;
-mod tap;
 mod parents;
 mod proxy;
 mod server;
 mod source;
+mod tap;
 mod wait;
 
 pub use account::{Account, rule};
 pub use app::{App, app_crd};
 pub use cluster::{Cluster, private_plane_permit};
 pub(crate) use lifeline::{Lifeline, Process};
-pub use parents::{Namespaced, assert_has, controllers, manifest, resource, resource_with};
 pub use operator::{Operator, Recorder, Served};
-pub use tap::Tap;
+pub use parents::{Namespaced, assert_has, controllers, manifest, resource, resource_with};
 pub use proxy::Proxy;
 pub use server::{Reply, Server, ServerBuilder, http_client};
 pub use source::Source;
+pub use tap::Tap;
 pub use wait::{DEADLINE, eventually, eventually_eq, eventually_some};

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use doorbell::{Action, Auth, Cause, Controller, ControllerBuilder, Doorbell, Failure, ObjectRef, Receipt, Run, Scope};
+use doorbell::{
+    Action, Auth, Cause, Controller, ControllerBuilder, Doorbell, Failure, ObjectRef, Receipt, Run, Scope,
+};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -135,7 +137,8 @@ impl Served {
 
     /// As `curl -d` sends it.
     pub async fn post(&self, path: &str, body: &str) -> Reply {
-        let request = self.request(Method::POST, path).header("content-type", "application/x-www-form-urlencoded");
+        let request =
+            self.request(Method::POST, path).header("content-type", "application/x-www-form-urlencoded");
         Reply::to(request.body(body.replace("$NS", &self.namespace))).await
     }
 }

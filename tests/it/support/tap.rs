@@ -19,10 +19,17 @@ pub struct Tap {
 impl Tap {
     pub fn client(&self, cluster: &Cluster) -> Client {
         let (tap, real) = (self.clone(), cluster.client.clone());
-        Client::new(tower::service_fn(move |request| tap.clone().send(real.clone(), request)), &cluster.namespace)
+        Client::new(
+            tower::service_fn(move |request| tap.clone().send(real.clone(), request)),
+            &cluster.namespace,
+        )
     }
 
-    async fn send(self, real: Client, request: http::Request<Body>) -> kube::Result<http::Response<impl hyper::body::Body<Data = bytes::Bytes, Error = kube::Error>>> {
+    async fn send(
+        self,
+        real: Client,
+        request: http::Request<Body>,
+    ) -> kube::Result<http::Response<impl hyper::body::Body<Data = bytes::Bytes, Error = kube::Error>>> {
         let call = format!("{} {}", request.method(), request.uri());
         let is_watch = call.contains("watch=true");
         self.calls.lock().push(call);
@@ -47,6 +54,11 @@ impl Tap {
 
     /// `METHOD /path?query` of the calls so far that contain all of `parts`.
     pub fn calls(&self, parts: &[&str]) -> Vec<String> {
-        self.calls.lock().iter().filter(|call| parts.iter().all(|part| call.contains(part))).cloned().collect()
+        self.calls
+            .lock()
+            .iter()
+            .filter(|call| parts.iter().all(|part| call.contains(part)))
+            .cloned()
+            .collect()
     }
 }
