@@ -83,7 +83,7 @@ impl DoorbellBuilder {
         let gate = Gate::new(election.as_ref().map(|(.., standing)| standing.subscribe()));
         let process = Arc::new(Process::new(Caches::new(api.clone()), gate, traces.map(Exporter::start)));
         Doorbell(Arc::new(Inner {
-            client: noting_client(client, process.caches.clone()),
+            client: noting_client(client),
             render_metrics,
             stopped: OnceLock::new(),
             _stop_on_drop: [&process.draining, &process.halted].map(|token| token.clone().drop_guard()),
@@ -123,7 +123,7 @@ impl Doorbell {
     /// The client for reconcilers to write with.
     ///
     /// What a run creates, updates, patches or deletes through it, status included, is seen by that
-    /// object's next run, both as its argument and in every [`Store`].
+    /// object's next run, both as its argument and in the stores of [`cache`](Self::cache).
     pub fn client(&self) -> Client {
         self.0.client.clone()
     }

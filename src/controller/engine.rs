@@ -133,6 +133,14 @@ impl Engine {
             .try_for_each(|cache| cache.available())
     }
 
+    /// Each cache that a run may read, once.
+    pub(super) fn readable_caches(&self) -> Vec<Arc<Cache>> {
+        let mut caches = [&*self.caches, &self.process.common_caches.read()].concat();
+        caches.sort_by_key(Arc::as_ptr);
+        caches.dedup_by_key(|cache| Arc::as_ptr(cache));
+        caches
+    }
+
     /// Lets a cache's changes ask for runs of the primaries that they concern.
     pub(super) fn listen(self: &Arc<Self>, cache: &Arc<Cache>, cause: Cause, mapper: Mapper) {
         cache.note_user(&self.name);

@@ -1,7 +1,5 @@
 //! A kube client that notes what each run writes, so that the object's next run can be shown it.
 
-use std::sync::Arc;
-
 use http::{Method, Request, Response};
 use kube::{Client, client::Body};
 use percent_encoding::percent_decode_str;
@@ -9,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Run;
-use crate::cache::{Cache, Caches, Expectation, Expected, Header, Labels, ObjectKey};
+use crate::cache::{Cache, Expectation, Expected, Header, Labels, ObjectKey};
 
 /// A run's writes past this many are made, but not waited for.
 const MAX_WRITES_NOTED: usize = 10_000;
@@ -20,14 +18,14 @@ pub(super) struct Write {
     pub finalizers: usize,
 }
 
-pub(super) fn noting_client(client: Client, caches: Arc<Caches>) -> Client {
+pub(super) fn noting_client(client: Client) -> Client {
     let (namespace, valid_until) = (client.default_namespace().to_owned(), *client.valid_until());
     // kube polls the service's future on the caller's task, where the run is known.
-    let service = tower::service_fn(move |request| send(client.clone(), caches.clone(), request));
+    let service = tower::service_fn(move |request| send(client.clone(), request));
     Client::new(service, namespace).with_valid_until(valid_until)
 }
 
-async fn send(client: Client, caches: Arc<Caches>, request: Request<Body>) -> kube::Result<Response<Body>> {
+async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<Body>> {
     let Some((Run(run), target)) = Run::current().zip(Target::of(&request)) else {
         return client.send(request).await;
     };
@@ -35,7 +33,7 @@ async fn send(client: Client, caches: Arc<Caches>, request: Request<Body>) -> ku
     if on_primary && let Some(checked) = &run.checked {
         checked.cancelled().await;
     }
-    let touched = caches.all().into_iter().filter(|cache| target.is_in(cache));
+    let touched = run.engine.readable_caches().into_iter().filter(|cache| target.is_in(cache));
     let held_version = |cache: &Cache| Some(cache.held(target.key.as_ref()?)?.version.clone());
     let touched: Vec<_> = touched.map(|cache| (held_version(&cache), cache)).collect();
 
