@@ -54,7 +54,7 @@ fn refuse_local_tags(text: &str) -> Result<(), YamlError> {
     }
     let tagged = Parser::new_from_str(text).map_while(Result::ok).find(|(event, _)| match event {
         Event::Scalar(.., tag) | Event::SequenceStart(.., tag) | Event::MappingStart(.., tag) => {
-            tag.as_ref().is_some_and(|tag| !tag.is_yaml_core_schema())
+            tag.as_ref().is_some_and(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").is_none())
         }
         _ => false,
     });

@@ -122,6 +122,7 @@ fn files_are_read_as_people_save_them() {
         format!("\u{feff}{}", GOOD.replace('\n', "\r\n")).into_bytes(),
         format!("# about\n---\n---\n{GOOD}caches:\n  # none yet\n---\n# the end\n").into_bytes(),
         format!("x-slow: &slow {{timeout: 90s}}\n{}", GOOD.replace("timeout: 90s", "<<: *slow")).into_bytes(),
+        GOOD.replace("timeout: 90s", "!!merge <<: {timeout: !!str 90s}").into_bytes(),
         utf16,
     ] {
         let config = parse(bytes).unwrap();

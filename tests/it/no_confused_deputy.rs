@@ -76,6 +76,27 @@ async fn a_namesake_outside_the_caches_view_is_not_overwritten() {
 }
 
 #[tokio::test]
+async fn a_namesake_that_appears_after_the_checks_is_not_overwritten() {
+    let cluster = Cluster::shared().await;
+    let server = Server::start(&cluster, &controllers([obedient(resource::<ConfigMap>())])).await;
+    // The checks are over once the first child exists. Race the run to its last child, until the test wins.
+    for round in 0..10 {
+        let (app, name) = (format!("app-{round}"), |n: usize| format!("map-{round}-{n}"));
+        let maps: Vec<_> = (0..100).map(|n| json!({"name": name(n)})).collect();
+        cluster.apply_app(&app, json!({"maps": maps})).await;
+        eventually("the first child exists", async || cluster.json::<ConfigMap>(&name(0)).await.is_object())
+            .await;
+        let last = serde_json::from_value(json!({"metadata": {"name": name(99)}})).unwrap();
+        if let Ok(theirs) = cluster.api::<ConfigMap>().create(&Default::default(), &last).await {
+            assert_has(server.run_fails(&cluster, &app).await, "is not owned by App");
+            assert_eq!(cluster.json::<ConfigMap>(&name(99)).await, json!(theirs));
+            return;
+        }
+    }
+    panic!("the run won every race");
+}
+
+#[tokio::test]
 async fn a_child_that_changes_hands_during_a_run_is_neither_overwritten_nor_pruned() {
     for maps in [json!([{"name": "map", "labels": {"changed": "yes"}}]), json!([])] {
         let (cluster, source) = (Cluster::shared().await, Source::start().await);
