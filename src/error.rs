@@ -16,7 +16,7 @@ pub enum Error {
     /// A name cannot be used in a URL, a metric label and a finalizer.
     #[error("{0:?} cannot be a name: use 1 to 100 of a-z, A-Z, 0-9 and inner `-`, `_` or `.`")]
     InvalidName(String),
-    /// Two controllers, or two different caches, have one name.
+    /// Two controllers, two receivers or two different caches have one name.
     #[error("the name {0:?} is used twice")]
     DuplicateName(String),
 }

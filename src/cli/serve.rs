@@ -5,16 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use axum::serve::ListenerExt;
 use kube::Client;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::signals::StopSignals;
 use super::{cluster, prometheus};
 use crate::config::{Address, Config, FilePath};
-use crate::{Auth, Doorbell};
+use crate::{Doorbell, Listener};
 
 /// After the drain every waiter has its answer; this is the time for the answers to leave.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -52,8 +50,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-pub(super) async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+pub(super) async fn bind(address: SocketAddr) -> anyhow::Result<Listener> {
+    Listener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// A configuration at work.
@@ -64,20 +62,18 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) async fn start(
-        config: &Config,
-        client: Client,
-        listener: TcpListener,
-    ) -> anyhow::Result<Self> {
+    pub(super) async fn start(config: &Config, client: Client, listener: Listener) -> anyhow::Result<Self> {
         let metrics = prometheus::install()?;
         let bell = config.declare(Doorbell::builder(client).metrics(move || metrics.render()))?;
+        let (routes, listener) = (config.routes(&bell)?, config.secure(listener)?);
         let (close, listeners) = (CancellationToken::new(), TaskTracker::new());
-        let address = listener.local_addr()?;
-        let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-        let serving = axum::serve(listener, bell.router(Auth::loopback()))
-            .with_graceful_shutdown(close.clone().cancelled_owned());
-        listeners.spawn(serving.into_future());
-        tracing::info!("listening on http://{address}");
+        if let Some(Address(address)) = config.webhook_listen {
+            let listener = config.secure(bind(address).await?)?;
+            tracing::info!("taking webhooks on {}", listener.url());
+            listeners.spawn(listener.serve(routes.webhook_router(), close.clone().cancelled_owned()));
+        }
+        tracing::info!("listening on {}", listener.url());
+        listeners.spawn(listener.serve(routes.router(), close.clone().cancelled_owned()));
         Ok(Self { bell, close, listeners })
     }
 

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::annotate::Annotate;
 use super::scalars::or_empty;
 use super::template::Template;
 use super::{Duration, Key, Problems, Resource, Role};
@@ -38,11 +39,13 @@ pub(crate) struct Controller {
     pub(crate) report_status: Option<bool>,
     /// Make the children from a template.
     pub(crate) template: Option<Template>,
+    /// Ring another operator, by annotating the object on each trigger.
+    pub(crate) annotate: Option<Annotate>,
 }
 
 impl Controller {
     pub(super) fn check(&self, at: &Key, problems: &mut Problems) {
-        let reconcilers = [("template", self.template.is_some())];
+        let reconcilers = [("template", self.template.is_some()), ("annotate", self.annotate.is_some())];
         if reconcilers.iter().filter(|(_, given)| *given).count() != 1 {
             let names = reconcilers.map(|(name, _)| format!("`{name}`")).join(", ");
             problems.add(at, format!("a controller needs exactly one of {names}"));
@@ -57,6 +60,7 @@ impl Controller {
             }
         }
         self.compile_template(at, problems);
+        self.annotate.iter().for_each(|annotate| annotate.check(self, at, problems));
     }
 
     pub(super) fn resources<'a>(

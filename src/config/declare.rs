@@ -42,6 +42,9 @@ impl Controller {
                 "`skipUnchangedOnRestart` does nothing without a state folder"
             );
         }
+        if let Some(annotate) = &self.annotate {
+            return annotate.declare(self, bell);
+        }
         let (builder, family) = self.begin(bell, config)?;
         if let Some(template) = self.compile_template(&Key::default(), &mut Problems::default()) {
             let reconciler = Arc::new(template::Reconciler::new(family, template)?);
@@ -78,6 +81,7 @@ impl Controller {
         }
         let is_peer = |other: &&Self| {
             other.name != self.name
+                && other.annotate.is_none()
                 && (other.primary.group(), &other.primary.kind) == (self.primary.group(), &self.primary.kind)
         };
         let peers = config.controllers.iter().filter(is_peer).map(|peer| peer.name.clone()).collect();
@@ -90,7 +94,7 @@ impl Controller {
         Ok((builder, family))
     }
 
-    fn with_settings(&self, mut builder: ControllerBuilder<Value>) -> ControllerBuilder<Value> {
+    pub(super) fn with_settings(&self, mut builder: ControllerBuilder<Value>) -> ControllerBuilder<Value> {
         if let Some(runs) = self.concurrency {
             builder = builder.concurrency(runs.get());
         }
@@ -111,8 +115,8 @@ impl Controller {
 }
 
 impl Resource {
-    fn objects(&self, bell: &Doorbell) -> Result<Objects, crate::Error> {
-        bell.store(Kind::new(&self.api_version, &self.kind), self.metadata_only, &self.scope()).map(Objects)
+    pub(super) fn objects(&self, bell: &Doorbell) -> Result<Objects, crate::Error> {
+        bell.store(Kind::new(&self.api_version, &self.kind), self.metadata_only(), &self.scope()).map(Objects)
     }
 
     fn scope(&self) -> Scope {

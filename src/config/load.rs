@@ -62,6 +62,7 @@ impl Config {
         match FilePath::relative_to(folder, || serde_path_to_error::deserialize::<_, Self>(document)) {
             Ok(mut config) => {
                 adjust(&mut config);
+                config.watch_no_more_than_needed();
                 config.check(&mut problems);
                 if problems.0.is_empty() {
                     return Ok(config);

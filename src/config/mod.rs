@@ -3,11 +3,14 @@
 //! Each section has a file with its type and a `check`. Serde finds what is wrong with the shape; `check`
 //! reports the rest to [`Problems`] under a [`Key`], and both come out with a file and a line.
 
+mod access;
+mod annotate;
 mod controller;
 mod declare;
 mod lines;
 mod load;
 mod problems;
+mod receiver;
 mod resource;
 mod scalars;
 mod template;
@@ -32,6 +35,15 @@ pub(crate) struct Config {
     /// Where the HTTP API listens; `127.0.0.1:8080` by default. Beyond loopback it needs `auth`.
     #[serde(default = "default_listen")]
     pub(crate) listen: Address,
+    /// A second port, which serves `/webhooks/*` and nothing else.
+    pub(crate) webhook_listen: Option<Address>,
+    /// Serve HTTPS.
+    pub(crate) tls: Option<access::Tls>,
+    /// Who may call the HTTP API. Without it, anyone on this machine.
+    pub(crate) auth: Option<access::Auth>,
+    /// What one client can take.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(crate) limits: access::Limits,
     /// A folder for checkpoints, which let a restart resume its watches.
     pub(crate) state_dir: Option<FilePath>,
     /// How long a shutdown waits for runs to finish; `20s` by default.
@@ -43,6 +55,9 @@ pub(crate) struct Config {
     /// What is reconciled, and how.
     #[serde(default, deserialize_with = "or_empty")]
     pub(crate) controllers: Vec<Controller>,
+    /// Webhooks, and the objects that each concerns.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(crate) receivers: Vec<receiver::Receiver>,
 }
 
 fn default_listen() -> Address {
@@ -55,15 +70,17 @@ impl Config {
         if self.controllers.is_empty() && self.caches.is_empty() {
             problems.add(&root, "there is nothing to do: add `controllers` or `caches`");
         }
-        if !self.listen.0.ip().is_loopback() {
-            problems
-                .add(&root.key("listen"), format!("{} is not loopback, so it needs `auth`", self.listen.0));
-        }
+        self.check_access(problems);
         let controllers = root.key("controllers");
         problems
             .check_names(&controllers, self.controllers.iter().map(|controller| controller.name.as_str()));
         for (at, controller) in controllers.items(&self.controllers) {
             controller.check(&at, problems);
+        }
+        let receivers = root.key("receivers");
+        problems.check_names(&receivers, self.receivers.iter().map(|receiver| receiver.name.as_str()));
+        for (at, receiver) in receivers.items(&self.receivers) {
+            receiver.check(&self.controllers, &at, problems);
         }
         let resources = self.resources();
         for (at, role, resource) in &resources {

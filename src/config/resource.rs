@@ -26,9 +26,8 @@ pub(crate) struct Resource {
     pub(crate) label_selector: Option<String>,
     /// As for `kubectl get --field-selector`.
     pub(crate) field_selector: Option<String>,
-    /// Fetch and keep only the objects' metadata.
-    #[serde(default)]
-    pub(crate) metadata_only: bool,
+    /// Fetch and keep only the objects' metadata; by default, only for a primary of `annotate`.
+    pub(super) metadata_only: Option<bool>,
     /// Serve the objects over REST; true by default.
     pub(crate) expose: Option<bool>,
     /// Keep `metadata.managedFields`, which is dropped by default.
@@ -60,6 +59,10 @@ impl Resource {
     /// Empty for the core group.
     pub(crate) fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub(crate) fn metadata_only(&self) -> bool {
+        self.metadata_only.unwrap_or(false)
     }
 
     pub(super) fn check(&self, at: &Key, role: Role, problems: &mut Problems) {
@@ -113,13 +116,14 @@ impl Resource {
             let namespaces = resource.namespaces.iter().flatten().collect::<BTreeSet<_>>();
             let labels = resource.label_selector.as_deref().unwrap_or_default().parse::<LabelSelector>().ok();
             let selectors = (labels, resource.field_selector.as_deref().unwrap_or_default().trim());
-            (&resource.api_version, &resource.kind, namespaces, selectors, resource.metadata_only)
+            (&resource.api_version, &resource.kind, namespaces, selectors, resource.metadata_only())
         }
         watch(self) == watch(other)
     }
 
     fn has_same_default_name(&self, other: &Self) -> bool {
-        (self.group(), &self.kind, self.metadata_only) == (other.group(), &other.kind, other.metadata_only)
+        (self.group(), &self.kind, self.metadata_only())
+            == (other.group(), &other.kind, other.metadata_only())
     }
 }
 

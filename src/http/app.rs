@@ -7,6 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{
     Auth,
     problem::{Code, Problem},
+    receivers::Receivers,
 };
 use crate::{Doorbell, cache::Cache, controller::Engine, suggest::did_you_mean};
 
@@ -17,12 +18,13 @@ const MAX_WAITERS: usize = 4096;
 pub(crate) struct App {
     pub bell: Doorbell,
     pub auth: Auth,
+    pub receivers: Receivers,
     waiters: Arc<Semaphore>,
 }
 
 impl App {
     pub fn new(bell: Doorbell, auth: Auth) -> Self {
-        Self { bell, auth, waiters: Arc::new(Semaphore::new(MAX_WAITERS)) }
+        Self { bell, auth, receivers: Receivers::default(), waiters: Arc::new(Semaphore::new(MAX_WAITERS)) }
     }
 
     pub fn engine(&self, name: &str) -> Result<Arc<Engine>, Problem> {

@@ -52,6 +52,7 @@ struct CacheSummary {
     responses((status = 200, description = "The caches.", body = CacheList)),
 )]
 pub(super) async fn list_caches(State(app): State<App>, caller: Caller) -> Result<Json<CacheList>, Problem> {
+    caller.require(Right::Browse).await?;
     let mut items = Vec::new();
     for cache in app.bell.process().caches.all() {
         if caller.may(Right::SeeCache(&cache)).await? {

@@ -43,6 +43,7 @@ pub(super) async fn list_controllers(
     State(app): State<App>,
     caller: Caller,
 ) -> Result<Json<ControllerList>, Problem> {
+    caller.require(Right::Browse).await?;
     let mut items = Vec::new();
     for engine in app.bell.engines() {
         if caller.may(Right::SeeController(&engine)).await? {

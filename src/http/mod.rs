@@ -7,29 +7,30 @@ mod changes;
 mod controllers;
 mod input;
 mod layers;
+mod listener;
 mod objects;
 mod openapi;
 mod probes;
 mod problem;
 mod receipts;
+mod receivers;
 mod reconcile;
+mod routers;
+mod tls;
 
 use utoipa::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use self::app::App;
-pub use self::auth::Auth;
 #[cfg(feature = "server")]
 pub(crate) use self::openapi::openapi_json;
-use crate::Doorbell;
-
-impl Doorbell {
-    /// The HTTP API, to serve or to nest in your own router. It [starts](Self::start) the `Doorbell`.
-    pub fn router(&self, auth: Auth) -> axum::Router {
-        self.start();
-        layers::wrap(axum::Router::from(routes()).with_state(App::new(self.clone(), auth)))
-    }
-}
+pub use self::{
+    auth::{Auth, Permission, Token},
+    listener::Listener,
+    receivers::Receiver,
+    routers::Routes,
+    tls::{Tls, TlsError},
+};
 
 fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::Outline::openapi())
@@ -47,8 +48,18 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(objects::list_objects))
         .routes(routes!(objects::get_object))
         .routes(routes!(changes::list_changes))
+        .merge(webhook_routes())
+        .routes(routes!(receivers::listing::list_receivers))
+        .routes(routes!(receivers::listing::list_deliveries))
         .routes(routes!(probes::get_health))
         .routes(routes!(probes::get_readiness))
         .routes(routes!(probes::get_metrics))
         .routes(routes!(openapi::get_openapi))
+}
+
+fn webhook_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(receivers::intake::deliver, receivers::intake::handshake))
+        // Grafana can be told to use PUT.
+        .route("/webhooks/{receiver}", axum::routing::put(receivers::intake::deliver))
 }

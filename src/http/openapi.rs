@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use axum::{http::header, response::IntoResponse};
 use utoipa::{
     OpenApi,
-    openapi::{self, Content, Ref, ResponseBuilder, path::Operation},
+    openapi::{
+        self, Content, Ref, ResponseBuilder,
+        path::Operation,
+        security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+    },
 };
 
 use super::problem::{
@@ -26,6 +30,7 @@ use super::problem::{
         (name = "triggers", description = "Ask for runs, and learn how they went."),
         (name = "controllers", description = "What waits, runs and fails."),
         (name = "caches", description = "The cluster's objects, their changes, and how current they are."),
+        (name = "webhooks", description = "Deliveries from Git hosts, registries and alerting."),
         (name = "server", description = "Probes, metrics and this document."),
     ),
     components(schemas(Problem)),
@@ -34,7 +39,7 @@ pub(super) struct Outline;
 
 /// The problems that an operation can answer with.
 fn problems_of(operation_id: &str) -> Vec<Code> {
-    const CALLER: &[Code] = &[Forbidden];
+    const CALLER: &[Code] = &[Unauthenticated, Forbidden, RateLimited, ReviewFailed];
     const CONTROLLER: &[Code] = &[InvalidParameter, UnknownController, UnknownRoute];
     const CACHE: &[Code] = &[InvalidParameter, UnknownCache, UnknownRoute];
     const OBJECTS: &[Code] = &[NotExposed, CacheNotReady];
@@ -52,6 +57,9 @@ fn problems_of(operation_id: &str) -> Vec<Code> {
         Interrupted,
         WaitTimeout,
     ];
+    const RECEIVER: &[Code] = &[InvalidParameter, UnknownReceiver, UnknownRoute];
+    const SENDER: &[Code] =
+        &[Unauthenticated, SecretUnusable, InvalidBody, BodyTimeout, BodyTooLarge, UnsupportedMediaType];
     let groups: &[&[Code]] = match operation_id {
         "reconcile" => &[CALLER, CONTROLLER, TRIGGER, &[ObjectNotFound]],
         "reconcileMany" => &[CALLER, CONTROLLER, TRIGGER, &[InvalidSelector, NothingMatched]],
@@ -64,6 +72,9 @@ fn problems_of(operation_id: &str) -> Vec<Code> {
         "listObjects" => &[CALLER, CACHE, OBJECTS, PAGES],
         "getObject" => &[CALLER, CACHE, OBJECTS, &[ObjectNotFound]],
         "listChanges" => &[CALLER, CACHE, OBJECTS, PAGES, &[Overloaded]],
+        "deliver" => &[RECEIVER, SENDER, &[DeliveryFailed, Overloaded, NoLeader, ShuttingDown, WaitTimeout]],
+        "handshake" => &[RECEIVER],
+        "listDeliveries" => &[CALLER, RECEIVER],
         "getReadiness" => &[&[CacheNotReady, ShuttingDown]],
         "getMetrics" => &[CALLER, &[UnknownRoute]],
         "getHealth" | "getOpenApi" => &[],
@@ -75,7 +86,11 @@ fn problems_of(operation_id: &str) -> Vec<Code> {
 
 fn add_problems(operation: &mut Operation) {
     let mut by_status = BTreeMap::<_, Vec<_>>::new();
-    for code in problems_of(operation.operation_id.as_deref().unwrap_or("")) {
+    let codes = problems_of(operation.operation_id.as_deref().unwrap_or(""));
+    if !codes.contains(&Forbidden) {
+        operation.security = Some(Vec::new());
+    }
+    for code in codes {
         let (name, status, meaning) = code.facts();
         by_status.entry(status).or_default().push(format!("- `{name}`: {meaning}."));
     }
@@ -89,6 +104,9 @@ fn add_problems(operation: &mut Operation) {
 
 fn document() -> openapi::OpenApi {
     let mut document = super::routes().into_openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     for item in document.paths.paths.values_mut() {
         [&mut item.get, &mut item.post, &mut item.put, &mut item.options]
             .into_iter()

@@ -39,11 +39,13 @@ codes! {
     InvalidParameter = "invalid-parameter", BAD_REQUEST, "A part of the path or query is malformed";
     InvalidSelector = "invalid-selector", BAD_REQUEST, "The label selector is malformed or empty";
     InvalidCursor = "invalid-cursor", BAD_REQUEST, "The text is not a cursor";
+    Unauthenticated = "unauthenticated", UNAUTHORIZED, "The credential is missing or wrong";
     Forbidden = "forbidden", FORBIDDEN, "The caller may not do this";
     NotExposed = "not-exposed", FORBIDDEN, "The cache's objects are not served";
     UnknownRoute = "unknown-route", NOT_FOUND, "There is no such route";
     UnknownController = "unknown-controller", NOT_FOUND, "There is no such controller";
     UnknownCache = "unknown-cache", NOT_FOUND, "There is no such cache";
+    UnknownReceiver = "unknown-receiver", NOT_FOUND, "There is no such receiver";
     UnknownReceipt = "unknown-receipt", NOT_FOUND, "No such receipt was given out";
     ObjectNotFound = "object-not-found", NOT_FOUND, "No such object is in scope";
     MethodNotAllowed = "method-not-allowed", METHOD_NOT_ALLOWED, "The route takes another method";
@@ -51,11 +53,16 @@ codes! {
     ReceiptExpired = "receipt-expired", GONE, "The receipt is too old, or from an earlier process";
     CursorExpired = "cursor-expired", GONE, "The cursor cannot be honoured; start again without it";
     BodyTooLarge = "body-too-large", PAYLOAD_TOO_LARGE, "The body is over its limit";
+    UnsupportedMediaType = "unsupported-media-type", UNSUPPORTED_MEDIA_TYPE, "The CloudEvent is not in JSON";
     ReconcileFailed = "reconcile-failed", FAILED_DEPENDENCY, "A run failed, or an object vanished";
     NothingMatched = "nothing-matched", FAILED_DEPENDENCY, "No object matched the trigger";
+    RateLimited = "rate-limited", TOO_MANY_REQUESTS, "The caller is over its rate";
     Internal = "internal-error", INTERNAL_SERVER_ERROR, "Doorbell has a bug";
     CacheNotReady = "cache-not-ready", SERVICE_UNAVAILABLE, "A cache is incomplete, or cannot be kept current";
     LookupFailed = "lookup-failed", SERVICE_UNAVAILABLE, "The API server could not be asked";
+    ReviewFailed = "review-failed", SERVICE_UNAVAILABLE, "The API server could not say who the caller is, or what it may do";
+    SecretUnusable = "secret-unusable", SERVICE_UNAVAILABLE, "The receiver's secret cannot be read";
+    DeliveryFailed = "delivery-failed", SERVICE_UNAVAILABLE, "The webhook is authentic, but could not be acted on; send it again";
     Overloaded = "overloaded", SERVICE_UNAVAILABLE, "A limit on waiting work has been reached";
     NoLeader = "no-leader", SERVICE_UNAVAILABLE, "No replica that leads can be reached";
     ShuttingDown = "shutting-down", SERVICE_UNAVAILABLE, "The process is stopping";
@@ -94,6 +101,10 @@ impl Problem {
         Self { r#type: "about:blank", title, status: status.as_u16(), code, detail, receipt: None }
     }
 
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
     pub fn with_receipt(self, receipt: Receipt) -> Self {
         Self { receipt: Some(Box::new(receipt)), ..self }
     }
@@ -105,6 +116,9 @@ impl IntoResponse for Problem {
         let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(self)).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

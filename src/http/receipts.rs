@@ -70,7 +70,8 @@ pub(super) async fn get_receipt(
             Problem::new(Code::ReceiptExpired, "the receipt has expired, or is from an earlier process")
         }
     })?;
-    if !may_read(&app, &caller, &accepted).await? {
+    // A receipt with no objects tells of none, and its holder may have rights in one namespace only.
+    if !accepted.0.tickets.is_empty() && !may_read(&app, &caller, &accepted).await? {
         return Err(Problem::new(Code::Forbidden, "the caller has no right to the objects of this receipt"));
     }
     let Some(wait) = wait else { return Ok(Json(accepted.receipt())) };
@@ -102,12 +103,13 @@ pub(super) async fn list_receipts(
 async fn may_read(app: &App, caller: &Caller, Accepted(record): &Accepted) -> Result<bool, Problem> {
     let engine = &*app.engine(&record.controller)?;
     let name = if let [only] = record.tickets.as_slice() { Some(only.key.name()) } else { None };
-    for namespace in record.tickets.iter().map(|ticket| ticket.key.namespace()).collect::<BTreeSet<_>>() {
-        if !caller.may(Right::Inspect { engine, namespace, name }).await? {
+    let namespaces: BTreeSet<_> = record.tickets.iter().map(|ticket| ticket.key.namespace()).collect();
+    for namespace in if namespaces.is_empty() { [None].into() } else { namespaces } {
+        if !caller.may(Right::Follow { engine, namespace, name }).await? {
             return Ok(false);
         }
     }
-    caller.may(Right::SeeController(engine)).await
+    Ok(true)
 }
 
 fn summary(accepted: &Accepted) -> ReceiptSummary {

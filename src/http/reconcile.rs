@@ -26,6 +26,8 @@ use crate::{
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
+/// How long an answer waits for `annotate`'s writes.
+pub(super) const WRITING_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_NAMED_OBJECTS: usize = 10_000;
 
 /// Which objects to trigger. Give exactly one of `objects`, `labelSelector` and `all`.
@@ -83,7 +85,7 @@ pub(super) async fn reconcile(
         .require(Right::Trigger { engine: &engine, namespace: key.namespace(), name: Some(key.name()) })
         .await?;
     input::read_body(body, 0).await?;
-    Ok(reply.to(engine.trigger_one(key, Cause::Trigger).await?).await)
+    Ok(reply.to(&caller, &engine, engine.trigger_one(key, Cause::Trigger).await?).await)
 }
 
 /// Trigger many objects
@@ -122,7 +124,7 @@ pub(super) async fn reconcile_many(
             engine.trigger_matching(&filter, Cause::Trigger).await?
         }
     };
-    Ok(reply.to(accepted).await)
+    Ok(reply.to(&caller, &engine, accepted).await)
 }
 
 impl ReconcileRequest {
@@ -190,9 +192,13 @@ impl FromRequestParts<App> for Reply {
 }
 
 impl Reply {
-    async fn to(self, accepted: Accepted) -> Response {
+    async fn to(self, caller: &Caller, engine: &Engine, accepted: Accepted) -> Response {
+        caller.audit(&accepted);
         let location = [(header::LOCATION, format!("{}/v1/receipts/{}", self.prefix, accepted.id()))];
         let Some((wait, _place)) = self.wait else {
+            if engine.settings.triggers_only {
+                return once_written(accepted, location).await;
+            }
             return (StatusCode::ACCEPTED, location, Json(accepted.receipt())).into_response();
         };
         let receipt = accepted.wait(wait).await;
@@ -217,9 +223,27 @@ impl Reply {
     }
 }
 
+/// `annotate` would lose a trigger in a crash, so it is answered only once its writes are made.
+async fn once_written(accepted: Accepted, location: [(header::HeaderName, String); 1]) -> Response {
+    let acted = tokio::time::timeout(WRITING_PATIENCE, accepted.acted()).await;
+    let receipt = accepted.receipt();
+    let problem = match acted {
+        Err(_) => Problem::new(Code::WaitTimeout, "not every object is annotated yet; the work goes on"),
+        Ok(()) if accepted.is_abandoned() => Problem::new(Code::Interrupted, failures(&receipt)),
+        Ok(()) if receipt.objects.iter().any(|object| object.state == ObjectState::Failed) => {
+            Problem::new(Code::ReconcileFailed, failures(&receipt))
+        }
+        Ok(()) => return (StatusCode::ACCEPTED, location, Json(receipt)).into_response(),
+    };
+    (location, problem.with_receipt(receipt)).into_response()
+}
+
 /// The first failure, and how many more there are.
 fn failures(receipt: &Receipt) -> String {
-    let mut failed = receipt.objects.iter().filter(|object| object.state != ObjectState::Succeeded);
+    let mut failed = receipt
+        .objects
+        .iter()
+        .filter(|object| matches!(object.state, ObjectState::Failed | ObjectState::NotFound));
     let first = failed.next().map_or_else(String::new, |object| {
         let key = ObjectKey::new(object.namespace.as_deref(), &object.name);
         format!("{key}: {}", object.error.as_deref().unwrap_or("the object was not found"))

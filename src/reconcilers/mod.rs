@@ -1,5 +1,6 @@
 //! The reconcilers that `doorbell.yaml` can name, and what they share.
 
+pub(crate) mod annotate;
 pub(crate) mod children;
 mod failure;
 mod memo;

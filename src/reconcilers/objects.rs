@@ -68,7 +68,7 @@ impl Objects {
         object
     }
 
-    fn decode(&self, entry: &Arc<Entry>) -> Option<Value> {
+    pub(crate) fn decode(&self, entry: &Arc<Entry>) -> Option<Value> {
         let mut object: serde_json::Map<_, _> = self.0.cache.decode(entry).ok()?;
         object.insert("apiVersion".to_owned(), json!(self.kind().api_version));
         object.insert("kind".to_owned(), json!(self.kind().kind));

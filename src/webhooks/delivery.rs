@@ -56,8 +56,17 @@ pub struct Event {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
     pub digest: String,
-    /// If not, a new event can look the same, and only a repeat of an unanswered request is a retry.
-    pub unique: bool,
+    pub basis: Basis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Basis {
+    /// The sender's id.
+    Id,
+    /// A body that says when it happened.
+    DatedBody,
+    /// A body that a new event could have too.
+    Body,
 }
 
 impl Event {
@@ -99,12 +108,12 @@ impl Fingerprint {
         let Retries::Recognised { dated_by } = retries else { return None };
         let ids: Vec<&str> = events.iter().filter_map(|event| event.id.as_deref()).collect();
         let dated = |event: &Event| dated_by.iter().any(|field| event.body.pointer(field).is_some());
-        let (hash, unique) = if ids.is_empty() {
-            (digest(&SHA256, body), events.iter().any(dated))
+        let (hash, basis) = if ids.is_empty() {
+            (digest(&SHA256, body), if events.iter().any(dated) { Basis::DatedBody } else { Basis::Body })
         } else {
-            (digest(&SHA256, ids.join("\n").as_bytes()), true)
+            (digest(&SHA256, ids.join("\n").as_bytes()), Basis::Id)
         };
-        Some(Self { digest: hex::encode(hash), unique })
+        Some(Self { digest: hex::encode(hash), basis })
     }
 }
 

@@ -12,6 +12,7 @@ mod sender;
 mod tests;
 mod verifier;
 
+pub(crate) use delivery::{Basis, Fingerprint};
 pub use delivery::{Delivery, Event};
 pub use sender::Sender;
 pub use verifier::{Refusal, Verifier};

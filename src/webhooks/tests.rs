@@ -221,12 +221,12 @@ fn events_are_named_and_credentials_are_withheld() {
 }
 
 #[test]
-fn a_fingerprint_is_unique_only_with_an_id_or_a_dated_body() {
+fn a_fingerprint_rests_on_the_id_or_else_on_the_body() {
     let of = |sender, lines: &str, body| send(sender, "secret", lines, body).unwrap().fingerprint;
     let keyed = |key| of(Bearer, &format!("{BEARER}\nidempotency-key: {key}"), "{}").unwrap();
-    assert!(keyed(1).unique && keyed(1) == keyed(1) && keyed(1) != keyed(2));
-    assert!(of(Harbor, "authorization: secret", r#"{"occur_at":1}"#).unwrap().unique);
-    assert!(!of(UrlToken, "?token=secret", r#"{"updated_tags":["latest"]}"#).unwrap().unique);
+    assert!(keyed(1).basis == Basis::Id && keyed(1) == keyed(1) && keyed(1) != keyed(2));
+    assert_eq!(of(Harbor, "authorization: secret", r#"{"occur_at":1}"#).unwrap().basis, Basis::DatedBody);
+    assert_eq!(of(UrlToken, "?token=secret", r#"{"updated_tags":["latest"]}"#).unwrap().basis, Basis::Body);
     let resend = format!("x-github-delivery: 7\nx-hub-signature-256: sha256={PUSH_SHA256}");
     assert_eq!(of(Github, &resend, PUSH), None);
 }

@@ -20,18 +20,18 @@ type Flags = Arc<Mutex<HashMap<String, Value>>>;
 
 pub(super) struct FlagService {
     pub(super) url: String,
-    _serving: AbortOnDropHandle<std::io::Result<()>>,
+    _serving: AbortOnDropHandle<()>,
 }
 
 impl FlagService {
     pub(super) async fn start() -> anyhow::Result<Self> {
         let listener = crate::cli::serve::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
-        let url = format!("http://{}", listener.local_addr()?);
+        let url = listener.url();
         let routes = Router::new().route("/flags/{app}", get(read).put(write));
         let routes = routes.layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(Flags::default());
         Ok(Self {
             url,
-            _serving: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future())),
+            _serving: AbortOnDropHandle::new(tokio::spawn(listener.serve(routes, std::future::pending()))),
         })
     }
 }

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use http::Method;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
 use self::flags::FlagService;
 use self::screen::Screen;
@@ -18,8 +17,8 @@ use super::serve::{Server, bind};
 use super::signals::StopSignals;
 use crate::cache::ApiClient;
 use crate::config::{Address, Config};
-use crate::outbound;
 use crate::testing::ControlPlane;
+use crate::{Listener, outbound};
 
 const APPS: &str = "/apis/example.com/v1/namespaces/default/apps";
 const RING: &str = "/v1/reconcile/apps/default/shop?wait=30s";
@@ -66,7 +65,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn listen(address: Option<Address>) -> anyhow::Result<TcpListener> {
+async fn listen(address: Option<Address>) -> anyhow::Result<Listener> {
     let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let Some(Address(address)) = address else {
         return match bind(local(8080)).await {
@@ -79,7 +78,7 @@ async fn listen(address: Option<Address>) -> anyhow::Result<TcpListener> {
 }
 
 impl Demo {
-    async fn start(listener: TcpListener) -> anyhow::Result<Self> {
+    async fn start(listener: Listener) -> anyhow::Result<Self> {
         let (mut screen, began) = (Screen::new(), Instant::now());
         screen.step("Start a private Kubernetes API server. Your own cluster is not touched.");
         let plane = ControlPlane::start().await?;
@@ -94,8 +93,7 @@ impl Demo {
         let yaml = include_str!("doorbell.yaml").replace("FLAG_SERVICE", &flags.url);
         screen.aside(&yaml);
         let config = Config::parse(Path::new("doorbell.yaml"), yaml.as_bytes(), |_| {})?;
-        let (url, client) =
-            (format!("http://{}", listener.local_addr()?), super::cluster::client(plane.config())?);
+        let (url, client) = (listener.url(), super::cluster::client(plane.config())?);
         let server = Server::start(&config, client.clone(), listener).await?;
         let http = outbound::client_builder(None)?.no_proxy().build()?;
         Ok(Self { screen, url, api: ApiClient::new(client), http, server, flags, plane })

@@ -12,6 +12,9 @@ pub(super) fn guard(request: &Parts) -> Result<(), Problem> {
     let host = text(header::HOST).or(request.uri.authority().map(Authority::as_str));
     let refuse =
         |what: &str| Err(Problem::new(Code::Forbidden, format!("{what} is refused, as no `auth` is set")));
+    if super::peer(request).is_some_and(|peer| !peer.ip().to_canonical().is_loopback()) {
+        return refuse("a caller on another machine");
+    }
     if host.is_some_and(|host| !is_loopback(host)) {
         return refuse("a Host other than localhost");
     }
@@ -29,4 +32,24 @@ fn is_loopback(host: &str) -> bool {
         name.eq_ignore_ascii_case("localhost")
             || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use axum::{extract::ConnectInfo, http::Request};
+
+    use super::*;
+
+    #[test]
+    fn a_loopback_host_does_not_let_in_a_caller_from_elsewhere() {
+        for (peer, allowed) in [("127.0.0.1:1", true), ("[::ffff:127.0.0.1]:1", true), ("192.0.2.1:1", false)]
+        {
+            let peer = ConnectInfo(peer.parse::<SocketAddr>().unwrap());
+            let request =
+                Request::get("/").header("host", "localhost:8080").extension(peer).body(()).unwrap();
+            assert_eq!(guard(&request.into_parts().0).is_ok(), allowed, "{peer:?}");
+        }
+    }
 }

@@ -1,72 +1,107 @@
 //! Who is calling, and what they may do.
 
+mod caller;
+mod kubernetes;
 mod loopback;
+mod memo;
+mod rate;
+mod reviews;
+mod right;
+mod token;
 
-use axum::{extract::FromRequestParts, http::request::Parts};
+use std::{fmt, num::NonZeroU32, sync::Arc};
 
-use super::{App, problem::Problem};
-use crate::{cache::Cache, controller::Engine};
+use axum::http::{header, request::Parts};
 
-/// How callers of the HTTP API are told apart.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Auth {}
+pub use self::token::{Permission, Token};
+use self::{caller::Identity, rate::RateLimit, reviews::Reviewer};
+pub(crate) use self::{
+    caller::{Caller, audit, peer},
+    right::Right,
+};
+use super::problem::{Code, Problem};
+
+/// How callers of the HTTP API are told apart. Webhooks have their own credentials, and probes need none.
+///
+/// ```
+/// # use doorbell::{Auth, Permission, Secret, Token};
+/// # fn declare(client: kube::Client) -> Auth {
+/// Auth::required()
+///     .token(Token::new("ci", Secret::file("/secrets/ci"), [Permission::Trigger]).namespaces(["shop"]))
+///     .kubernetes(client, "doorbell")
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Auth {
+    required: bool,
+    tokens: Arc<[Arc<Token>]>,
+    reviewer: Option<Arc<Reviewer>>,
+    rate: Option<Arc<RateLimit>>,
+}
 
 impl Auth {
     /// No credentials: whoever can connect may do anything, so serve this on a loopback address only.
     /// A foreign `Host` or `Origin` is refused, which keeps web pages out.
     pub fn loopback() -> Self {
-        Self {}
+        Self { required: false, tokens: Arc::default(), reviewer: None, rate: None }
+    }
+
+    /// Refuses everyone but those whom [`token`](Self::token) and [`kubernetes`](Self::kubernetes) let in.
+    pub fn required() -> Self {
+        Self::loopback().closed()
+    }
+
+    /// Accepts a static bearer token. Callers with no credential are then refused.
+    pub fn token(self, token: Token) -> Self {
+        Self { tokens: self.tokens.iter().cloned().chain([Arc::new(token)]).collect(), ..self }.closed()
+    }
+
+    /// Accepts Kubernetes tokens that were issued for `audience`, with the rights that RBAC gives them.
+    /// Callers with no credential are then refused.
+    ///
+    /// `client` must be allowed to create TokenReviews and SubjectAccessReviews.
+    pub fn kubernetes(self, client: kube::Client, audience: impl Into<String>) -> Self {
+        Self { reviewer: Some(Arc::new(Reviewer::new(client, audience.into()))), ..self }.closed()
+    }
+
+    /// Each caller's requests a second, and how many may come at once. With credentials the default is
+    /// 1,000 and 5,000; without them there is no limit.
+    pub fn rate_limit(self, per_second: NonZeroU32, burst: NonZeroU32) -> Self {
+        Self { rate: Some(Arc::new(RateLimit::new(per_second, burst))), ..self }
+    }
+
+    fn closed(self) -> Self {
+        Self { required: true, rate: Some(self.rate.unwrap_or_default()), ..self }
+    }
+
+    async fn identify(&self, request: &Parts) -> Result<Identity, Problem> {
+        if !self.required {
+            return loopback::guard(request).map(|()| Identity::Anonymous);
+        }
+        let refuse = |why: String| Problem::new(Code::Unauthenticated, why);
+        let offered =
+            bearer_token(request).ok_or_else(|| refuse("send `Authorization: Bearer <token>`".into()))?;
+        if let Some(token) = self.tokens.iter().find(|token| token.is(offered)) {
+            return Ok(Identity::Token(token.clone()));
+        }
+        let reviewer = self.reviewer.as_ref().ok_or_else(|| refuse("the token is not known".into()))?;
+        let user = reviewer.identify(offered).await?.ok_or_else(|| {
+            let audience = reviewer.audience();
+            refuse(format!("the token is not known, has expired, or is not for the audience {audience:?}"))
+        })?;
+        Ok(Identity::Kubernetes(reviewer.clone(), user))
     }
 }
 
-/// Something that a caller wants to do. A `namespace` of `None` means all of them, or a cluster-scoped
-/// object; a `name` of `None` means any object.
-#[derive(Clone, Copy)]
-pub(crate) enum Right<'a> {
-    Trigger {
-        engine: &'a Engine,
-        namespace: Option<&'a str>,
-        name: Option<&'a str>,
-    },
-    /// Read receipts, histories and the queue.
-    Inspect {
-        engine: &'a Engine,
-        namespace: Option<&'a str>,
-        name: Option<&'a str>,
-    },
-    /// See that a controller exists, with its counts.
-    SeeController(&'a Engine),
-    /// Read objects, with the Kubernetes verb `get`, `list` or `watch`.
-    Read {
-        cache: &'a Cache,
-        verb: &'static str,
-        namespace: Option<&'a str>,
-        name: Option<&'a str>,
-    },
-    /// See that a cache exists, with its bookmark.
-    SeeCache(&'a Cache),
-    Relist(&'a Cache),
-    Metrics,
+fn bearer_token(request: &Parts) -> Option<&str> {
+    let value = str::from_utf8(request.headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, token) = value.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// Extracting it authenticates the request.
-pub(crate) struct Caller {}
-
-impl Caller {
-    pub async fn may(&self, _: Right<'_>) -> Result<bool, Problem> {
-        Ok(true)
-    }
-
-    pub async fn require(&self, right: Right<'_>) -> Result<(), Problem> {
-        self.may(right).await.map(drop)
-    }
-}
-
-impl FromRequestParts<App> for Caller {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Problem> {
-        loopback::guard(parts).map(|()| Self {})
+impl fmt::Debug for Auth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Auth").field("required", &self.required).finish_non_exhaustive()
     }
 }

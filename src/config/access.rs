@@ -1,0 +1,199 @@
+//! `auth`, `tls` and `limits`: who gets in, and how much they can take.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use anyhow::Context;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::resource::is_dns_label;
+use super::scalars::or_empty;
+use super::{Config, Duration, FilePath, Key, Problems};
+use crate::suggest::did_you_mean;
+use crate::{Doorbell, Listener, Permission, Routes, Secret};
+
+/// The default burst, in seconds of the rate.
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).unwrap();
+
+/// Who may call the HTTP API.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Auth {
+    /// Static bearer tokens.
+    #[serde(default, deserialize_with = "or_empty")]
+    tokens: Vec<Token>,
+    /// Kubernetes tokens, with the rights that RBAC gives them.
+    pub(crate) kubernetes: Option<Kubernetes>,
+}
+
+/// A static bearer token.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Token {
+    /// Stands for its holder in the audit log.
+    name: String,
+    /// The token; two lines during a rotation.
+    file: FilePath,
+    /// What it may do.
+    allow: Vec<Permission>,
+    /// Of the controllers, only these.
+    controllers: Option<Vec<String>>,
+    /// Of the caches, only these.
+    caches: Option<Vec<String>>,
+    /// Only objects in these namespaces.
+    namespaces: Option<Vec<String>>,
+}
+
+/// Callers are identified by TokenReview, and authorised by SubjectAccessReview.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Kubernetes {
+    /// The audience that a token must have been issued for; `doorbell` by default.
+    #[serde(default = "default_audience")]
+    audience: String,
+}
+
+fn default_audience() -> String {
+    "doorbell".into()
+}
+
+/// A certificate for every listener. Renewed files are picked up.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Tls {
+    /// The PEM certificate chain.
+    cert_file: FilePath,
+    /// Its PEM private key.
+    key_file: FilePath,
+}
+
+/// What one client can take.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Limits {
+    /// For each caller of the API; 1000 by default with `auth`, and no limit without.
+    requests_per_second: Option<NonZeroU32>,
+    /// How many of those may come at once; five seconds' worth by default.
+    burst: Option<NonZeroU32>,
+    /// For each listener; 8192 by default.
+    connections: Option<NonZeroUsize>,
+    /// How long a new connection may take to send its request's head; `10s` by default.
+    header_timeout: Option<Duration>,
+}
+
+impl Config {
+    pub(super) fn check_access(&self, problems: &mut Problems) {
+        let root = Key::default();
+        match &self.auth {
+            Some(auth) => auth.check(self, &root.key("auth"), problems),
+            None if !self.listen.0.ip().is_loopback() => {
+                problems.add(
+                    &root.key("listen"),
+                    format!("{} is not loopback, so it needs `auth`", self.listen.0),
+                );
+            }
+            None => {}
+        }
+        if self.webhook_listen.is_some_and(|address| address == self.listen && address.0.port() != 0) {
+            problems
+                .add(&root.key("webhookListen"), "it must differ from `listen`, which serves webhooks too");
+        }
+        if self.limits.burst.is_some() && self.limits.requests_per_second.is_none() {
+            problems.add(&root.key("limits").key("burst"), "it goes with `requestsPerSecond`");
+        }
+        if self.limits.header_timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            problems.add(&root.key("limits").key("headerTimeout"), "no request could arrive in no time");
+        }
+    }
+
+    /// The API and the receivers. Every secret file is read, so that a bad one stops the start.
+    pub(crate) fn routes(&self, bell: &Doorbell) -> anyhow::Result<Routes> {
+        let mut auth =
+            self.auth.as_ref().map_or_else(|| Ok(crate::Auth::loopback()), |auth| auth.declare(bell))?;
+        if let Some(rate) = self.limits.requests_per_second {
+            auth = auth.rate_limit(rate, self.limits.burst.unwrap_or(rate.saturating_mul(BURST_SECONDS)));
+        }
+        let mut routes = bell.routes(auth);
+        for (at, receiver) in Key::default().key("receivers").items(&self.receivers) {
+            routes = routes.receiver(receiver.declare(bell).with_context(|| at.to_string())?)?;
+        }
+        Ok(routes)
+    }
+
+    /// Gives a listener its certificate and limits.
+    pub(crate) fn secure(&self, mut listener: Listener) -> anyhow::Result<Listener> {
+        if let Some(Tls { cert_file, key_file }) = &self.tls {
+            listener = listener.tls(crate::Tls::from_files(&cert_file.0, &key_file.0)?);
+        }
+        if let Some(count) = self.limits.connections {
+            listener = listener.max_connections(count.get());
+        }
+        if let Some(timeout) = self.limits.header_timeout {
+            listener = listener.header_timeout(timeout.0);
+        }
+        Ok(listener)
+    }
+}
+
+impl Auth {
+    fn check(&self, config: &Config, at: &Key, problems: &mut Problems) {
+        if self.tokens.is_empty() && self.kubernetes.is_none() {
+            problems.add(at, "nobody could call: add `tokens` or `kubernetes`");
+        }
+        if self.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.audience.trim().is_empty()) {
+            problems.add(&at.key("kubernetes").key("audience"), "the audience is empty");
+        }
+        let tokens = at.key("tokens");
+        problems.check_names(&tokens, self.tokens.iter().map(|token| token.name.as_str()));
+        for (at, token) in tokens.items(&self.tokens) {
+            token.check(config, &at, problems);
+        }
+    }
+
+    fn declare(&self, bell: &Doorbell) -> anyhow::Result<crate::Auth> {
+        let mut auth = crate::Auth::required();
+        for (at, token) in Key::default().key("auth").key("tokens").items(&self.tokens) {
+            auth = auth.token(token.declare().with_context(|| at.to_string())?);
+        }
+        Ok(match &self.kubernetes {
+            Some(Kubernetes { audience }) => auth.kubernetes(bell.client(), audience),
+            None => auth,
+        })
+    }
+}
+
+impl Token {
+    /// A cache's default name comes from discovery, so `caches` cannot be checked here.
+    fn check(&self, config: &Config, at: &Key, problems: &mut Problems) {
+        if self.allow.is_empty() {
+            problems.add(&at.key("allow"), "the list is empty; give `read`, `trigger` or `admin`");
+        }
+        let known = || config.controllers.iter().map(|controller| controller.name.as_str());
+        for (at, name) in at.key("controllers").items(self.controllers.as_deref().unwrap_or_default()) {
+            if !known().any(|known| known == name) {
+                problems.add(&at, format!("no controller is named {name:?}{}", did_you_mean(name, known())));
+            }
+        }
+        for (at, name) in at.key("namespaces").items(self.namespaces.as_deref().unwrap_or_default()) {
+            if !is_dns_label(name) {
+                problems.add(&at, format!("{name:?} is not the name of a namespace"));
+            }
+        }
+    }
+
+    fn declare(&self) -> anyhow::Result<crate::Token> {
+        let secret = Secret::file(&self.file.0);
+        secret.check()?;
+        let mut token = crate::Token::new(&self.name, secret, self.allow.iter().copied());
+        if let Some(names) = &self.controllers {
+            token = token.controllers(names);
+        }
+        if let Some(names) = &self.caches {
+            token = token.caches(names);
+        }
+        if let Some(names) = &self.namespaces {
+            token = token.namespaces(names);
+        }
+        Ok(token)
+    }
+}

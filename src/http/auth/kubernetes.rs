@@ -1,0 +1,57 @@
+//! A Kubernetes caller's rights, as questions for RBAC about the real resources.
+
+use std::sync::Arc;
+
+use super::{
+    Right,
+    reviews::{Action, Reviewer, User},
+    right::Reach,
+};
+use crate::http::problem::Problem;
+
+pub(super) async fn allows(reviewer: &Reviewer, user: &Arc<User>, right: Right<'_>) -> Result<bool, Problem> {
+    let reading = |name: Option<&str>| if name.is_some() { "get" } else { "list" };
+    let verbs = match right {
+        Right::Browse => return Ok(true),
+        Right::Metrics => {
+            return reviewer.allows(user, &Action::OnPath { verb: "get", path: "/metrics" }).await;
+        }
+        Right::Trigger { .. } => vec!["trigger"],
+        Right::Follow { name, .. } => vec!["trigger", reading(name)],
+        Right::Inspect { name, .. } => vec![reading(name)],
+        Right::Read { verb, .. } => vec![verb],
+        Right::SeeController(_) | Right::SeeCache(_) => vec!["list"],
+        Right::Relist(_) => vec!["relist"],
+    };
+    let Some(reach) = right.reach() else { return Ok(false) };
+    for verb in verbs {
+        if allows_throughout(reviewer, user, verb, &reach).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+async fn allows_throughout(
+    reviewer: &Reviewer,
+    user: &Arc<User>,
+    verb: &'static str,
+    reach: &Reach<'_>,
+) -> Result<bool, Problem> {
+    let kind = &reach.cache.selection.kind;
+    // The guess serves only while the kind is not installed, when the cache is empty.
+    let resource = reach.cache.resource().map_or_else(|| kind.guessed_plural(), |found| found.plural.clone());
+    for namespace in &reach.namespaces {
+        let action = Action::OnResource {
+            verb,
+            group: kind.group().into(),
+            resource: resource.clone(),
+            namespace: namespace.unwrap_or_default().into(),
+            name: reach.name.unwrap_or_default().into(),
+        };
+        if !reviewer.allows(user, &action).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

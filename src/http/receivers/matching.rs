@@ -1,0 +1,130 @@
+//! Which objects a delivery concerns, or why none. It reads the cache and does no I/O.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    LabelSelector,
+    cache::{Cache, Entry, Filter, ObjectKey},
+    webhooks::{Delivery, Event},
+};
+
+/// Each expression's cost is bounded, but not their number: events times objects.
+const MATCHING_TIME: Duration = Duration::from_secs(60);
+
+pub(crate) type Condition = Box<dyn Fn(&Delivery, &Event) -> Result<bool, String> + Send + Sync>;
+/// Called once an event, so that it can prepare what all objects share.
+pub(crate) type Selector = Box<dyn Fn(&Delivery, &Event, &mut Candidates) + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Routing {
+    /// Empty for all.
+    pub events: Vec<String>,
+    pub conditions: Vec<Condition>,
+    pub namespaces: Option<Vec<String>>,
+    pub labels: LabelSelector,
+    pub selectors: Vec<Selector>,
+}
+
+pub(super) struct Matches {
+    pub keys: Vec<ObjectKey>,
+    /// How many of how many, and what went wrong.
+    pub explanation: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("matching took more than {} s; narrow it with a label selector", MATCHING_TIME.as_secs())]
+pub(super) struct TooSlow;
+
+impl Routing {
+    /// Drops the events that are of no interest. If that is all of them, says why.
+    pub fn sift(&self, delivery: &mut Delivery) -> Result<(), String> {
+        if delivery.ping {
+            return Err("it is a ping".into());
+        }
+        let mut reason = "the batch is empty".to_owned();
+        let mut events = std::mem::take(&mut delivery.events);
+        events.retain(|event| self.wants(delivery, event).map_err(|why| reason = why).is_ok());
+        delivery.events = events;
+        if delivery.events.is_empty() { Err(reason) } else { Ok(()) }
+    }
+
+    fn wants(&self, delivery: &Delivery, event: &Event) -> Result<(), String> {
+        if !self.events.is_empty() && !self.events.iter().any(|name| event.is(name)) {
+            let wanted = self.events.join(", ");
+            return Err(match event.types.first() {
+                Some(name) => format!("the event `{name:.100}` is not among `events`: {wanted}"),
+                None => format!("it names no event, and `events` asks for {wanted}"),
+            });
+        }
+        self.conditions.iter().try_for_each(|condition| match condition(delivery, event) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err("`when` is false".to_owned()),
+            Err(error) => Err(format!("`when` failed: {error}")),
+        })
+    }
+
+    pub fn select(&self, delivery: &Delivery, cache: &Cache) -> Result<Matches, TooSlow> {
+        let mut in_reach = cache.select(&Filter { namespace: None, labels: self.labels.clone() });
+        if let Some(namespaces) = &self.namespaces {
+            in_reach.retain(|entry| namespaces.iter().any(|name| entry.key.namespace() == Some(name)));
+        }
+        let deadline = Instant::now() + MATCHING_TIME;
+        let mut candidates = Candidates { entries: Vec::new(), deadline, errors: 0, first_error: None };
+        let mut keys = BTreeSet::new();
+        for event in &delivery.events {
+            candidates.entries =
+                in_reach.iter().filter(|entry| !keys.contains(&entry.key)).cloned().collect();
+            self.selectors.iter().for_each(|selector| selector(delivery, event, &mut candidates));
+            if Instant::now() > deadline {
+                return Err(TooSlow);
+            }
+            keys.extend(candidates.entries.iter().map(|entry| entry.key.clone()));
+        }
+        let mut explanation = format!("{} of {} objects in reach matched", keys.len(), in_reach.len());
+        if let Some(error) = candidates.first_error {
+            explanation +=
+                &format!("; {} could not be judged, the first because of {error}", candidates.errors);
+        }
+        Ok(Matches { keys: keys.into_iter().collect(), explanation })
+    }
+}
+
+/// The objects that an event may still concern.
+pub(crate) struct Candidates {
+    entries: Vec<Arc<Entry>>,
+    deadline: Instant,
+    errors: usize,
+    first_error: Option<String>,
+}
+
+impl Candidates {
+    /// An error skips that object alone.
+    pub fn keep_if(&mut self, concerns: impl Fn(&Arc<Entry>) -> Result<bool, String>) {
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.retain(|entry| {
+            Instant::now() <= self.deadline
+                && concerns(entry).unwrap_or_else(|error| {
+                    self.note(error, 1);
+                    false
+                })
+        });
+        self.entries = entries;
+    }
+
+    /// A name with no namespace stands for that name in any.
+    pub fn keep_named(&mut self, named: Result<HashSet<ObjectKey>, String>) {
+        let named = named.map_err(|error| self.note(error, self.entries.len())).unwrap_or_default();
+        self.entries.retain(|entry| {
+            named.contains(&entry.key) || named.contains(&ObjectKey::new(None, entry.key.name()))
+        });
+    }
+
+    fn note(&mut self, error: String, objects: usize) {
+        self.errors += objects;
+        self.first_error.get_or_insert(error);
+    }
+}

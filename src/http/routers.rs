@@ -1,0 +1,51 @@
+//! The API and the webhook receivers, as routers.
+
+use axum::Router;
+
+use super::{App, Auth, Receiver, layers};
+use crate::{Doorbell, Error};
+
+/// The HTTP API together with webhook receivers. Made by [`Doorbell::routes`].
+#[derive(Clone)]
+#[must_use]
+pub struct Routes(App);
+
+impl Doorbell {
+    /// The HTTP API, to serve or to nest in your own router. It [starts](Self::start) the `Doorbell`.
+    pub fn router(&self, auth: Auth) -> Router {
+        self.routes(auth).router()
+    }
+
+    /// As [`router`](Self::router), with a step in which to add webhook receivers.
+    pub fn routes(&self, auth: Auth) -> Routes {
+        Routes(App::new(self.clone(), auth))
+    }
+}
+
+impl Routes {
+    /// Serves a receiver at `/webhooks/{name}`.
+    pub fn receiver<K>(mut self, receiver: Receiver<K>) -> Result<Self, Error> {
+        self.0.receivers.add(receiver).map(|()| self)
+    }
+
+    /// Every route. It starts the [`Doorbell`].
+    pub fn router(&self) -> Router {
+        self.finish(super::routes().into())
+    }
+
+    /// `/webhooks/{name}` and nothing else, for a port that faces the internet. It starts the [`Doorbell`].
+    pub fn webhook_router(&self) -> Router {
+        self.finish(super::webhook_routes().into())
+    }
+
+    fn finish(&self, routes: Router<App>) -> Router {
+        self.0.bell.start();
+        layers::wrap(routes.with_state(self.0.clone()))
+    }
+}
+
+impl std::fmt::Debug for Routes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Routes").finish_non_exhaustive()
+    }
+}
