@@ -58,6 +58,41 @@ pub(crate) fn client_builder(extra_ca: Option<&[u8]>) -> Result<reqwest::ClientB
         .user_agent(concat!("doorbell/", env!("CARGO_PKG_VERSION"))))
 }
 
+/// [`client_builder`] for a service that the configuration names. No proxy could reach one on `loopback`.
+#[cfg(feature = "server")]
+pub(crate) fn client_builder_for(
+    ca_file: Option<&std::path::Path>,
+    loopback: bool,
+) -> Result<reqwest::ClientBuilder, String> {
+    let ca =
+        ca_file.map(|file| std::fs::read(file).map_err(|e| format!("cannot read {}: {e}", file.display())));
+    let builder = client_builder(ca.transpose()?.as_deref()).map_err(|error| error.to_string())?;
+    Ok(if loopback { builder.no_proxy() } else { builder })
+}
+
+#[cfg(feature = "server")]
+pub(crate) fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(url::Host::Domain("localhost")),
+    }
+}
+
+/// A URL without its userinfo and query, which can hold a credential.
+#[cfg(feature = "server")]
+pub(crate) fn shown(url: &url::Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// What went wrong, without the URL.
+#[cfg(feature = "server")]
+pub(crate) fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TrustError> {
     let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
     let found: Vec<_> =

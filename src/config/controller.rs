@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::annotate::Annotate;
+use super::hook::Hook;
 use super::scalars::or_empty;
 use super::template::Template;
 use super::{Duration, Key, Problems, Resource, Role};
@@ -35,17 +36,23 @@ pub(crate) struct Controller {
     /// After a drained shutdown, run only what changed meanwhile. Needs a state folder.
     #[serde(default)]
     pub(crate) skip_unchanged_on_restart: bool,
-    /// Write `observedGeneration` and a `Ready` condition; by default, if the primary is a custom resource.
+    /// Write `observedGeneration` and a `Ready` condition; by default, for a template on a custom resource.
     pub(crate) report_status: Option<bool>,
     /// Make the children from a template.
     pub(crate) template: Option<Template>,
+    /// Ask an HTTP service what the children are.
+    pub(crate) hook: Option<Hook>,
     /// Ring another operator, by annotating the object on each trigger.
     pub(crate) annotate: Option<Annotate>,
 }
 
 impl Controller {
     pub(super) fn check(&self, at: &Key, problems: &mut Problems) {
-        let reconcilers = [("template", self.template.is_some()), ("annotate", self.annotate.is_some())];
+        let reconcilers = [
+            ("template", self.template.is_some()),
+            ("hook", self.hook.is_some()),
+            ("annotate", self.annotate.is_some()),
+        ];
         if reconcilers.iter().filter(|(_, given)| *given).count() != 1 {
             let names = reconcilers.map(|(name, _)| format!("`{name}`")).join(", ");
             problems.add(at, format!("a controller needs exactly one of {names}"));
@@ -60,6 +67,7 @@ impl Controller {
             }
         }
         self.compile_template(at, problems);
+        self.compile_hook(at, problems);
         self.annotate.iter().for_each(|annotate| annotate.check(self, at, problems));
     }
 

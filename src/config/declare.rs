@@ -9,9 +9,9 @@ use super::{Config, Controller, Key, Problems, Resource};
 use crate::cache::Kind;
 use crate::reconcilers::children::{Children, Owned};
 use crate::reconcilers::objects::Objects;
-use crate::reconcilers::report::Reporter;
+use crate::reconcilers::report::{Reporter, Style};
 use crate::reconcilers::watched::{self, Watched};
-use crate::reconcilers::{Family, template};
+use crate::reconcilers::{Family, hook, template};
 use crate::{ControllerBuilder, Doorbell, DoorbellBuilder, Scope};
 
 impl Config {
@@ -45,7 +45,11 @@ impl Controller {
         if let Some(annotate) = &self.annotate {
             return annotate.declare(self, bell);
         }
-        let (builder, family) = self.begin(bell, config)?;
+        if let Some(hook) = self.compile_hook(&Key::default(), &mut Problems::default()) {
+            return self.declare_hook(hook, bell, config);
+        }
+        let style = Style::merged(&self.primary.kind(), self.report_status);
+        let (builder, family) = self.begin(bell, config, style, None)?;
         if let Some(template) = self.compile_template(&Key::default(), &mut Problems::default()) {
             let reconciler = Arc::new(template::Reconciler::new(family, template)?);
             let reconcile =
@@ -56,8 +60,28 @@ impl Controller {
         Ok(())
     }
 
-    /// All that does not depend on the kind of reconciler.
-    fn begin(&self, bell: &Doorbell, config: &Config) -> anyhow::Result<(ControllerBuilder<Value>, Family)> {
+    fn declare_hook(&self, hook: hook::Hook, bell: &Doorbell, config: &Config) -> anyhow::Result<()> {
+        let primary = self.primary.objects(bell)?;
+        let related = hook.customize_url.is_some().then(|| hook::Related::new(&primary));
+        let style = hook.protocol.style(primary.kind(), self.report_status);
+        let (builder, family) = self.begin(bell, config, style, related.as_ref())?;
+        let reconciler =
+            hook::Reconciler::new(family, hook, related, bell.api()).map_err(anyhow::Error::msg)?;
+        let reconcile = async |object: Arc<Value>, with: Arc<hook::Reconciler>| with.reconcile(&object).await;
+        // The echo of a run's writes brings the next call: that is how a hook sees what it asked for.
+        builder.run(reconcile, Arc::new(reconciler))?;
+        Ok(())
+    }
+
+    /// All that does not depend on the kind of reconciler. With `related`, a watched object concerns only
+    /// the primaries that have chosen it.
+    fn begin(
+        &self,
+        bell: &Doorbell,
+        config: &Config,
+        style: Style,
+        related: Option<&hook::Related>,
+    ) -> anyhow::Result<(ControllerBuilder<Value>, Family)> {
         let primary = self.primary.objects(bell)?;
         let mut builder = self.with_settings(bell.controller_of(&self.name, &primary.0));
         let mut owned = Vec::new();
@@ -70,24 +94,23 @@ impl Controller {
         for resource in &self.watches {
             let objects = resource.objects(bell)?;
             let names = resource.compile_names(&Key::default(), &mut Problems::default());
-            builder = match names.clone() {
+            builder = match (names.clone(), related) {
                 // An error in `names` is reported by the object's run.
-                Some(names) => builder.watches_store_named(&objects.0, move |object| {
+                (Some(names), _) => builder.watches_store_named(&objects.0, move |object| {
                     watched::referred_names(&names, object).unwrap_or_default()
                 }),
-                None => builder.watches_store(&objects.0, watched::all_who_see_it(&primary)),
+                (None, Some(related)) => builder.watches_store(&objects.0, related.mapper(watched.len())),
+                (None, None) => builder.watches_store(&objects.0, watched::all_who_see_it(&primary)),
             };
             watched.push(Watched { objects, names });
         }
         let is_peer = |other: &&Self| {
-            other.name != self.name
-                && other.annotate.is_none()
-                && (other.primary.group(), &other.primary.kind) == (self.primary.group(), &self.primary.kind)
+            other.name != self.name && other.annotate.is_none() && other.primary.may_overlap(&self.primary)
         };
         let peers = config.controllers.iter().filter(is_peer).map(|peer| peer.name.clone()).collect();
         let family = Family {
             children: Children::new(&self.name, bell.api(), primary.clone(), owned),
-            reporter: Reporter::new(&self.name, peers, self.report_status, bell.api(), primary.clone()),
+            reporter: Reporter::new(&self.name, peers, style, bell.api(), primary.clone()),
             watched,
             primary,
         };
@@ -116,7 +139,18 @@ impl Controller {
 
 impl Resource {
     pub(super) fn objects(&self, bell: &Doorbell) -> Result<Objects, crate::Error> {
-        bell.store(Kind::new(&self.api_version, &self.kind), self.metadata_only(), &self.scope()).map(Objects)
+        bell.store(self.kind(), self.metadata_only(), &self.scope()).map(Objects)
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::new(&self.api_version, &self.kind)
+    }
+
+    /// Whether an object could be in both. Selectors are not compared.
+    fn may_overlap(&self, other: &Self) -> bool {
+        let namespaces = self.namespaces.as_ref().zip(other.namespaces.as_ref());
+        (self.group(), &self.kind) == (other.group(), &other.kind)
+            && namespaces.is_none_or(|(ours, theirs)| ours.iter().any(|namespace| theirs.contains(namespace)))
     }
 
     fn scope(&self) -> Scope {

@@ -7,6 +7,7 @@ mod access;
 mod annotate;
 mod controller;
 mod declare;
+mod hook;
 mod lines;
 mod load;
 mod problems;

@@ -1,7 +1,7 @@
 //! `${…}` in a URL. A value fills its own place: it cannot change the host, climb the path or add a parameter.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use url::{Host, Url};
+use url::Url;
 
 use super::text::{Part, scalar};
 use super::{CompileError, EvalError, Expr, Text, Vars};
@@ -31,12 +31,7 @@ impl UrlTemplate {
         }
         let start =
             Url::parse(start).map_err(|error| CompileError::new(format!("this is not a URL: {error}")))?;
-        let loopback = match start.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        Ok(Self { text, loopback })
+        Ok(Self { text, loopback: crate::outbound::is_loopback(&start) })
     }
 
     /// Whether the host is this machine, which a proxy could not reach.

@@ -3,12 +3,14 @@
 pub(crate) mod annotate;
 pub(crate) mod children;
 mod failure;
+pub(crate) mod hook;
 mod memo;
 pub(crate) mod objects;
 pub(crate) mod parent;
 pub(crate) mod report;
 mod secrets;
 pub(crate) mod template;
+mod validated;
 pub(crate) mod watched;
 
 use self::children::Children;

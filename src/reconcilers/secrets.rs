@@ -5,7 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 /// Hiding a shorter value, such as `1`, would garble the message and give the value away.
-const MIN_HIDDEN_BYTES: usize = 4;
+pub(super) const MIN_HIDDEN_BYTES: usize = 4;
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The values of every Secret that a run has read or asked for.
 #[derive(Default)]
@@ -18,7 +19,11 @@ impl SecretValues {
     /// Takes note of those `objects` that are Secrets.
     pub(crate) fn note<'a>(&mut self, objects: impl IntoIterator<Item = &'a Value>) {
         for secret in objects.into_iter().filter(|it| it["apiVersion"] == "v1" && it["kind"] == "Secret") {
-            let entries = ["data", "stringData"].into_iter().filter_map(|field| secret[field].as_object());
+            // kubectl's copy can hold earlier values, which may still be in use.
+            let copy = secret["metadata"]["annotations"][LAST_APPLIED].as_str();
+            let copy: Value = copy.and_then(|copy| serde_json::from_str(copy).ok()).unwrap_or_default();
+            let fields = [secret, &copy].into_iter().flat_map(|it| [&it["data"], &it["stringData"]]);
+            let entries = fields.filter_map(Value::as_object);
             for value in entries.flat_map(|entries| entries.values()) {
                 let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
                 let decoded = STANDARD.decode(&value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -32,6 +37,11 @@ impl SecretValues {
     /// Whether any value of the run may come from a Secret, perhaps in a form that `hide` cannot find.
     pub(crate) fn any(&self) -> bool {
         self.any
+    }
+
+    /// Each value, plain and in base64.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &str> {
+        self.values.iter().map(String::as_str)
     }
 
     pub(crate) fn hide(&self, message: String) -> String {

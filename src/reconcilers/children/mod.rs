@@ -74,6 +74,10 @@ impl Children {
         Self { controller: controller.to_owned(), api, primary, owned, rewritten: Memo::default() }
     }
 
+    pub(crate) fn owned(&self) -> &[Owned] {
+        &self.owned
+    }
+
     /// The `apiVersion` and `kind` of each entry of `owns`.
     pub(crate) fn kinds(&self) -> Vec<(&str, &str)> {
         self.owned.iter().map(|owned| owned.objects.names()).collect()

@@ -16,7 +16,7 @@ use super::objects::Objects;
 use super::parent::{Parent, is_custom, uid_of};
 use super::secrets::SecretValues;
 use super::{Failure, field_manager};
-use crate::cache::{ApiClient, ApiError};
+use crate::cache::{ApiClient, ApiError, Kind};
 use crate::text;
 
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -27,17 +27,37 @@ const ATTEMPTS: usize = 5;
 #[derive(Default)]
 pub(crate) struct Success {
     /// Fields of the status. One that an earlier run set, and this one does not, is removed.
-    pub(crate) status: Map<String, Value>,
+    /// `None` keeps them all.
+    pub(crate) status: Option<Map<String, Value>>,
     /// What is not done yet. If there is anything, the parent is not Ready.
     pub(crate) waiting: Vec<String>,
+}
+
+/// How a controller writes a status.
+#[derive(Clone, Copy)]
+pub(crate) struct Style {
+    /// Add a Ready condition.
+    pub(crate) ready: bool,
+    pub(crate) observed_generation: bool,
+    /// A run's fields replace the status, other writers' fields included.
+    pub(crate) whole: bool,
+    /// A run's fields were worked out from the status that it saw, so must not overwrite a later one.
+    pub(crate) yields: bool,
+}
+
+impl Style {
+    /// Keeps other writers' fields. `report_status` is the controller's setting.
+    pub(crate) fn merged(primary: &Kind, report_status: Option<bool>) -> Self {
+        let automatic = report_status.unwrap_or(is_custom(primary));
+        Self { ready: automatic, observed_generation: automatic, whole: false, yields: false }
+    }
 }
 
 pub(crate) struct Reporter {
     controller: String,
     /// The other controllers of the same kind.
     peers: Vec<String>,
-    /// Whether to write `observedGeneration` and Ready.
-    automatic: bool,
+    pub(crate) style: Style,
     api: ApiClient,
     primary: Objects,
     /// Statuses that do not look like their statement, but are all that it gives.
@@ -51,15 +71,15 @@ impl Reporter {
     pub(crate) fn new(
         controller: &str,
         peers: Vec<String>,
-        automatic: Option<bool>,
+        style: Style,
         api: ApiClient,
         primary: Objects,
     ) -> Self {
-        let (controller, automatic) = (controller.to_owned(), automatic.unwrap_or(is_custom(primary.kind())));
         Self {
-            controller,
+            controller: controller.to_owned(),
+            // Two that each replaced the whole status would undo each other for ever.
+            style: Style { whole: style.whole && peers.is_empty(), ..style },
             peers,
-            automatic,
             api,
             primary,
             settled: Memo::default(),
@@ -86,23 +106,34 @@ impl Reporter {
         let result = match result {
             Ok(Success { status, waiting }) => {
                 let unready = (!waiting.is_empty()).then(|| ("Waiting", secrets.hide(waiting.join("; "))));
-                self.write_status(parent, Some(status), unready, secrets).await
+                self.write_status(parent, status, unready, secrets).await
             }
             Err(failure) => Err(failure),
         };
-        let Err(mut failure) = result else {
+        let Err(failure) = result else {
             self.announced.forget(parent.uid());
             return Ok(());
         };
+        Err(self.report_failure(parent, failure, None, secrets).await)
+    }
+
+    /// As [`Self::report`], for a failed run that may still have a `status` to write.
+    pub(crate) async fn report_failure(
+        &self,
+        parent: Parent<'_>,
+        mut failure: Failure,
+        status: Option<Map<String, Value>>,
+        secrets: &SecretValues,
+    ) -> Failure {
         failure.message = text::clipped(secrets.hide(failure.message));
         if !failure.is_parent_gone() {
             let unready = Some((failure.reason, failure.message.clone()));
-            if let Err(error) = self.write_status(parent, None, unready, secrets).await {
+            if let Err(error) = self.write_status(parent, status, unready, secrets).await {
                 tracing::debug!(%error, "cannot put the failure in the status");
             }
             self.record_event(parent, &failure).await;
         }
-        Err(failure)
+        failure
     }
 
     /// With no `fields`, those of earlier runs stay.
@@ -115,10 +146,13 @@ impl Reporter {
     ) -> Result<(), Failure> {
         let resource = self.primary.resource()?;
         let has_fields = fields.as_ref().is_some_and(|fields| !fields.is_empty());
-        if !has_fields && !self.automatic {
+        let Style { ready, observed_generation, whole, .. } = self.style;
+        let can_have_status = resource.has_status || is_custom(&resource.kind);
+        let restates = fields.is_some() && can_have_status && (whole || observed_generation);
+        if !has_fields && !ready && !restates {
             return Ok(());
         }
-        if !resource.has_status && !is_custom(&resource.kind) {
+        if !can_have_status {
             return Err(Failure::new("NoStatus", format!("a {} has no status to write", resource.kind.kind)));
         }
         // Without the subresource, writing the generation would raise it, for ever.
@@ -126,8 +160,9 @@ impl Reporter {
         let tidy = fields.is_some();
         let statement = Statement {
             fields: fields.unwrap_or_default(),
-            ready: self.automatic.then(|| self.ready_condition(unready, generation)),
-            observed_generation: generation.filter(|_| self.automatic),
+            ready: ready.then(|| self.ready_condition(unready, generation)),
+            observed_generation: generation.filter(|_| observed_generation),
+            whole: whole && tidy,
         };
         let path = resource.object_path(&parent.key());
         let patched = self.patch_status(parent, &statement, tidy, &path, resource.has_status).await;
@@ -168,15 +203,19 @@ impl Reporter {
         // Only `managedFields`, which the cache lacks, tells another writer's field from a stale one of ours.
         let has_others =
             status.as_object().is_some_and(|status| !status.keys().all(|key| statement.covers(key)));
-        let mut read = self.primary.selection().metadata_only || (tidy && has_others);
+        let mut read = self.primary.selection().metadata_only || (tidy && has_others && !statement.whole);
         let manager = field_manager(&self.controller);
         let target = format!("{path}{}?fieldManager={manager}", if subresource { "/status" } else { "" });
-        let mut attempts = 1..ATTEMPTS;
+        let (mut attempts, mut conflict) = (1..ATTEMPTS, None);
+        let yields = tidy && self.style.yields && !self.primary.selection().metadata_only;
         loop {
             let live: Option<Value> = if read { Some(self.api.get(path).await?) } else { None };
             let object = live.as_ref().unwrap_or(parent.object);
             if uid_of(object) != parent.uid() {
                 return Ok(false);
+            }
+            if let Some(conflict) = conflict.take().filter(|_| yields && object["status"] != *status) {
+                return Err(conflict);
             }
             let mut stale = if tidy { written_by(&manager, object) } else { Vec::new() };
             stale.retain(|field| !statement.covers(field));
@@ -189,7 +228,7 @@ impl Reporter {
                     let patch = json!({"metadata": pins, "status": patch});
                     match self.api.write::<Value>(Method::PATCH, &target, MERGE_PATCH, &patch).await {
                         Err(error) if error.code() == Some(409) && attempts.next().is_some() => {
-                            read = true;
+                            (read, conflict) = (true, Some(error));
                             continue;
                         }
                         answer => {

@@ -12,6 +12,8 @@ pub(super) struct Statement {
     /// The Ready condition, unless `fields` has one.
     pub(super) ready: Option<Value>,
     pub(super) observed_generation: Option<i64>,
+    /// The `fields` are the whole status, but for the two above.
+    pub(super) whole: bool,
 }
 
 impl Statement {
@@ -27,6 +29,9 @@ impl Statement {
     /// Controllers that share a parent share its Ready condition. A complaint by one of the `peers`
     /// stands until that one withdraws it; otherwise each would overwrite the other for ever.
     pub(super) fn applied_to(&self, status: &Value, stale: &[String], peers: &[String], now: &str) -> Value {
+        if self.whole {
+            return self.in_place_of(status, now);
+        }
         let mut next = status.as_object().cloned().unwrap_or_default();
         next.retain(|field, _| !stale.contains(field));
         let mut conditions = next.get("conditions").and_then(Value::as_array).cloned().unwrap_or_default();
@@ -53,6 +58,23 @@ impl Statement {
             self.observed_generation.map(|generation| ("observedGeneration".to_owned(), json!(generation))),
         );
         Value::Object(next)
+    }
+
+    /// Of the old `status`, only the time of its Ready condition is kept.
+    fn in_place_of(&self, status: &Value, now: &str) -> Value {
+        let mut next = Value::Object(self.fields.clone());
+        drop_nulls(&mut next);
+        if let Some(ready) = &self.ready {
+            let mut conditions = next["conditions"].as_array().cloned().unwrap_or_default();
+            let earlier = status["conditions"].as_array().into_iter().flatten();
+            conditions.extend(earlier.filter(|condition| condition["type"] == "Ready").cloned());
+            set_condition(&mut conditions, ready.clone(), now);
+            next["conditions"] = conditions.into();
+        }
+        if let Some(generation) = self.observed_generation {
+            next["observedGeneration"] = json!(generation);
+        }
+        next
     }
 }
 

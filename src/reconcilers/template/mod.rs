@@ -3,7 +3,6 @@
 mod reconcile;
 mod render;
 mod source;
-mod validated;
 
 pub(crate) use self::reconcile::Reconciler;
 pub(crate) use self::render::{Child, Inputs, LOOP_VARIABLES, Template, URL_VARIABLES, VARIABLES, by_kind};

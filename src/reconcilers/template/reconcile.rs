@@ -80,7 +80,7 @@ impl Reconciler {
                 let terminating =
                     brood.terminating().iter().map(|child| format!("{child} is still being deleted"));
                 let waiting = rendered.waiting.iter().map(ToString::to_string).chain(terminating).collect();
-                return Ok(Success { status: status.map_err(unrendered)?, waiting });
+                return Ok(Success { status: Some(status.map_err(unrendered)?), waiting });
             }
         }
         let changed = changed.join(", ");

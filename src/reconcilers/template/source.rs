@@ -12,9 +12,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::validated::{Answer, Validated};
 use crate::expr::{UrlTemplate, Vars};
-use crate::outbound::{self, BodyError};
+use crate::outbound::{self, BodyError, root_cause};
+use crate::reconcilers::validated::{Answer, Validated};
 use crate::{Secret, yaml};
 
 /// More than any object that could be made from it.
@@ -62,7 +62,7 @@ pub(crate) struct Fetcher {
     name: String,
     source: Source,
     client: reqwest::Client,
-    validated: Mutex<Validated>,
+    validated: Mutex<Validated<Option<Format>>>,
 }
 
 impl Fetcher {
@@ -93,7 +93,7 @@ impl Fetcher {
     }
 
     async fn get(&self, url: Url) -> Result<Value, String> {
-        let known = self.validated.lock().get(&url);
+        let known = self.validated.lock().get(url.as_str());
         let mut headers = crate::trace::headers();
         headers.extend(self::headers(&self.source)?);
         headers.extend(known.as_ref().map(|known| (IF_NONE_MATCH, known.etag.clone())));
@@ -115,24 +115,20 @@ impl Fetcher {
             })?;
         let value = parse(&body, format)?;
         if let Some(etag) = etag {
-            self.validated.lock().put(url, Answer { etag, format, body });
+            self.validated.lock().put(url.as_str(), Answer { etag, format, body });
         }
         Ok(value)
     }
 }
 
 fn client(source: &Source) -> Result<reqwest::Client, String> {
-    let read =
-        |file: &PathBuf| std::fs::read(file).map_err(|e| format!("cannot read {}: {e}", file.display()));
-    let ca = source.ca_file.as_ref().map(read).transpose()?;
     // Staying with one origin is what keeps the secret headers from anyone else.
     let redirects = Policy::custom(|attempt| match attempt.previous() {
         earlier if earlier.len() > MAX_REDIRECTS => attempt.error("too many redirects"),
         [first, ..] if first.origin() == attempt.url().origin() => attempt.follow(),
         _ => attempt.error("it redirects to another host, port or scheme"),
     });
-    let builder = outbound::client_builder(ca.as_deref()).map_err(|error| error.to_string())?;
-    let builder = if source.url.is_loopback() { builder.no_proxy() } else { builder };
+    let builder = outbound::client_builder_for(source.ca_file.as_deref(), source.url.is_loopback())?;
     builder.redirect(redirects).referer(false).build().map_err(root_cause)
 }
 
@@ -146,12 +142,6 @@ fn headers(source: &Source) -> Result<HeaderMap, String> {
         headers.insert(name, value);
     }
     Ok(headers)
-}
-
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
 /// File hosts serve everything as `text/plain`, so the path's ending counts too.
