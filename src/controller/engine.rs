@@ -18,6 +18,7 @@ use super::{
     meters::Meters,
     process::Process,
     promise::Promises,
+    recent::Tally,
 };
 use crate::{
     cache::{Cache, Entry, Filter, News, ObjectKey, Unavailable},
@@ -74,6 +75,7 @@ pub(crate) struct Engine {
     pub(super) lingering: AtomicUsize,
     pub(super) promises: Promises,
     pub(super) runs: AtomicU64,
+    pub(super) tally: Mutex<Tally>,
     pub(super) meters: Meters,
 }
 
@@ -116,6 +118,7 @@ impl Engine {
             lingering: AtomicUsize::new(0),
             promises: Promises::default(),
             runs: AtomicU64::new(0),
+            tally: Mutex::new(Tally::new(Instant::now())),
             meters: Meters::new(name),
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Engine;
+use super::{Engine, recent::RecentRuns};
 use crate::{
     cache::ObjectKey,
     queue::{Lane, Slot},
@@ -44,6 +44,8 @@ pub(crate) struct Summary {
     pub unsettled: usize,
     /// Runs that have ended since the process started.
     pub runs: u64,
+    /// Those of the last quarter of an hour, by outcome.
+    pub recent_runs: RecentRuns,
     /// Why nothing can run, if a cache is not ready.
     pub blocked_by: Option<String>,
 }
@@ -160,6 +162,7 @@ impl Engine {
             failing,
             unsettled,
             runs: self.runs(),
+            recent_runs: self.tally.lock().recent(now),
             blocked_by,
         }
     }

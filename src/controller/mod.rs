@@ -21,6 +21,7 @@ mod mapping;
 mod meters;
 mod process;
 mod promise;
+mod recent;
 mod restart;
 mod runner;
 mod trigger;

@@ -178,6 +178,7 @@ impl Engine {
         }
 
         self.runs.fetch_add(1, Ordering::Relaxed);
+        self.tally.lock().count(result.is_ok(), Instant::now());
         self.meters.run_duration.record(duration);
         start.trigger_waited.into_iter().for_each(|waited| self.meters.trigger_to_start.record(waited));
         match &result {
