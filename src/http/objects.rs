@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible};
 use axum::{
     body::Body,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, header},
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     App,
     auth::{Caller, Right},
+    etag,
     input::{self, CachePath, ObjectPath, Path, Query},
     problem::{Code, Problem},
 };
@@ -182,13 +183,6 @@ pub(super) async fn get_object(
         Problem::new(Code::ObjectNotFound, format!("the cache {name} holds no {key:?}{hint}"))
     };
     let json = cache.held(&key).ok_or_else(missing)?.public_json().into_owned();
-
-    // Of the content, which can change under one resourceVersion.
-    let tag = format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(&json));
-    let known = headers.get_all(header::IF_NONE_MATCH).iter().filter_map(|tags| tags.to_str().ok());
-    if known.flat_map(|tags| tags.split(',')).any(|known| known.trim() == "*" || known.trim().ends_with(&tag))
-    {
-        return Ok((StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response());
-    }
-    Ok(([(header::CONTENT_TYPE, "application/json")], [(header::ETAG, tag)], json).into_response())
+    // The tag is of the content, which can change under one resourceVersion.
+    Ok(etag::answer(&headers, "application/json", json.into()))
 }

@@ -30,7 +30,7 @@ impl Routes {
 
     /// Every route. It starts the [`Doorbell`].
     pub fn router(&self) -> Router {
-        self.finish(super::routes().into())
+        self.finish(Router::from(super::routes()).merge(super::page::routes()))
     }
 
     /// `/webhooks/{name}` and nothing else, for a port that faces the internet. It starts the [`Doorbell`].

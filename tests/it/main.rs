@@ -15,6 +15,7 @@ mod library_examples;
 mod no_confused_deputy;
 mod one_queue;
 mod one_watch;
+mod page;
 mod secrets_stay_in;
 mod template_faults;
 mod template_sources;

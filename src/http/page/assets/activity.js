@@ -1,0 +1,89 @@
+// What has lately been asked of Doorbell: receipts and webhook deliveries.
+
+import {h} from './dom.js';
+import {counted} from './format.js';
+import {NO_PANEL, keyOf, link} from './place.js';
+import * as sources from './sources.js';
+import {redraw} from './store.js';
+import {hasToken} from './token.js';
+import {ago, aside, badge, errorText, muted, note, section, shown, table} from './widgets.js';
+
+/** Rows of each list: at first, and when the viewer asks for more. */
+const [FEW, MOST] = [6, 100];
+
+/** @type {Set<string>} The titles of the lists that are shown at length. */
+const opened = new Set();
+
+export function activity() {
+  return h('div', {class: 'pair', 'data-key': 'activity'}, receipts(), deliveries());
+}
+
+/**
+ * @template Row
+ * @param {string} title
+ * @param {Row[]} rows
+ * @returns {[Row[], Child]} The rows to show, and the button for the rest.
+ */
+function abridged(title, rows) {
+  const toggle = () => {
+    if (!opened.delete(title)) opened.add(title);
+    redraw();
+  };
+  const button = rows.length > FEW && h('button', {onclick: toggle}, opened.has(title) ? 'Show fewer' : 'Show more');
+  return [rows.slice(0, opened.has(title) ? MOST : FEW), button];
+}
+
+function receipts() {
+  const [title, answer] = ['Recent receipts', sources.receipts()];
+  const [rows, more] = abridged(title, answer.data?.items ?? []);
+  /** @param {Api.ReceiptSummary} receipt */
+  const subject = ({matched, object}) => (matched === 1 && object ? keyOf(object) : counted(matched, 'object'));
+  return section(title, more, shown(answer, () => !rows.length
+    ? note('None yet. Every trigger leaves one.')
+    : table(rows, ({id}) => id, [
+      {
+        title: 'Triggered',
+        kind: 'prose',
+        cell: (receipt) => [
+          h('a', {href: link({...NO_PANEL, receipt: receipt.id})}, subject(receipt)),
+          receipt.object?.error && aside(h('span', {class: 'one-line'}, errorText(receipt.object.error))),
+        ],
+      },
+      {title: 'Controller', cell: ({controller}) => controller},
+      {title: 'State', cell: ({state}) => badge(state)},
+      {title: 'Accepted', kind: 'number', cell: ({acceptedAt}) => ago(acceptedAt)},
+    ])));
+}
+
+/** Every receiver's deliveries in one list, newest first. A server with no receiver has no such section. */
+function deliveries() {
+  const [title, answer] = ['Webhook deliveries', sources.receivers()];
+  if (!answer.data?.items.length && !answer.error) return null;
+  const receivers = answer.data?.items ?? [];
+  // One whose deliveries the viewer may not read has no last one, and so is not asked.
+  const active = receivers.filter(({lastDelivery}) => lastDelivery);
+  const lists = active.map(({name}) => sources.deliveries(name));
+  const all = active.flatMap(({name}, index) =>
+    (lists[index].data?.items ?? []).map((delivery) => ({receiver: name, ...delivery})));
+  const [rows, more] = abridged(title, all.sort((a, b) => Date.parse(b.receivedAt) - Date.parse(a.receivedAt)));
+  const quiet = receivers.filter(({lastDelivery}) => !lastDelivery).map(({name}) => name);
+
+  return section(title, more, shown(answer, () => [
+    rows.length > 0 && table(rows, ({id}) => id, [
+      {
+        title: 'Receiver',
+        kind: 'prose',
+        cell: ({receiver, event, receipt, reason}) => [
+          receipt ? h('a', {href: link({...NO_PANEL, receipt}), title: 'Show its receipt'}, receiver) : receiver,
+          event && muted(` · ${event}`),
+          aside(reason),
+        ],
+      },
+      {title: 'From', cell: ({peer, senderId}) => h('span', {class: 'muted', title: senderId}, peer)},
+      {title: 'Outcome', cell: ({outcome}) => badge(outcome)},
+      {title: 'Received', kind: 'number', cell: ({receivedAt}) => ago(receivedAt)},
+    ]),
+    lists.map((list) => list.error && shown(list, () => null)),
+    quiet.length > 0 && note(`None yet${hasToken() ? ', or none that this token may read,' : ''} for ${quiet.join(', ')}.`),
+  ]));
+}
