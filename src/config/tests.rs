@@ -151,3 +151,63 @@ fn sizes_take_the_units_of_kubernetes() {
     assert_eq!([size("16Mi"), size("1k"), size("512"), size("2KiB")], [16 << 20, 1000, 512, 2048].map(Some));
     assert_eq!([size("Mi"), size("-1"), size("1m"), size("99999999999999Gi")], [None; 4]);
 }
+
+const RINGING: &str = "\
+listen: 0.0.0.0:8080
+auth: {tokens: [{name: ci, file: ci, allow: [trigger], controllers: [sources]}]}
+controllers:
+  - name: sources
+    primary: {apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository}
+    annotate: {preset: flux, until: handled}
+receivers:
+  - name: pushes
+    sender: github
+    secretFile: github
+    events: [push]
+    controller: sources
+    match: sameRepo(object.spec.url, body.repository.clone_url)
+";
+
+#[test]
+fn mistakes_in_auth_receivers_and_annotate_are_named() {
+    parse(RINGING).unwrap();
+    for (right, wrong, error) in [
+        ("auth:", "x-auth:", "1: listen: 0.0.0.0:8080 is not loopback"),
+        ("auth:", "auth: {}\nx-auth:", "2: auth: nobody could call"),
+        ("auth:", "webhookListen: 0.0.0.0:8080\nauth:", "2: webhookListen: it must differ"),
+        ("[trigger]", "[triger]", "allow[0]: unknown value `triger`; did you mean `trigger`?"),
+        ("[sources]", "[source]", "controllers[0]: no controller is named \"source\"; did you mean"),
+        ("preset: flux", "preset: flux, key: a", "6: controllers[0].annotate: give exactly one"),
+        ("preset: flux", "key: a", "annotate.until: `handled` needs `echoedIn`"),
+        ("preset: flux", "key: 'a b'", "annotate.key: \"a b\" is not an annotation key"),
+        ("preset: flux", "preset: flux, force: true", "annotate.force: only a Flux HelmRelease"),
+        (
+            "    annotate:",
+            "    resync: 5m\n    annotate:",
+            "6: controllers[0].resync: `annotate` acts on triggers",
+        ),
+        (
+            "GitRepository",
+            "GitRepository, metadataOnly: true",
+            "13: receivers[0].match: it reads more than metadata",
+        ),
+        ("sender: github", "sender: githb", "9: receivers[0].sender: unknown value `githb`"),
+        (
+            "sender: github",
+            "sender: url-token",
+            "11: receivers[0].events: a `url-token` delivery has no event",
+        ),
+        (
+            "sender: github",
+            "sender: bearer\n    timestampHeader: t",
+            "9: receivers[0].sender: this sender has no",
+        ),
+        ("controller: sources", "controller: apps", "12: receivers[0].controller: no controller is named"),
+        ("match:", "when:", "13: receivers[0].when: "),
+        ("events: [push]", "labelSelector: 'a in'", "11: receivers[0].labelSelector: invalid label selector"),
+        ("events: [push]", "delay: 2h", "11: receivers[0].delay: a delay is at most 1h"),
+    ] {
+        let found = parse(RINGING.replacen(right, wrong, 1)).err().unwrap_or_default();
+        assert!(found.contains(error), "{wrong}: {found}");
+    }
+}

@@ -3,6 +3,8 @@
 
 mod support;
 
+mod access;
+mod annotate;
 mod cache_before_queue;
 mod commands;
 mod control_plane;
@@ -12,6 +14,7 @@ mod honest_receipts;
 mod http_api;
 mod library;
 mod library_examples;
+mod listeners;
 mod no_confused_deputy;
 mod one_queue;
 mod one_watch;
@@ -21,3 +24,5 @@ mod template_faults;
 mod template_sources;
 mod templates;
 mod triggers_go_first;
+mod webhook_routing;
+mod webhook_senders;
