@@ -2,8 +2,18 @@
 
 use clap::CommandFactory;
 
+const AFTER_HELP: &str = "\
+Examples:
+  # In ~/.bashrc, or with zsh in ~/.zshrc after compinit
+  source <(doorbell completions bash)
+
+  # For fish
+  doorbell completions fish > ~/.config/fish/completions/doorbell.fish";
+
 #[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
+    /// The shell
     shell: clap_complete::Shell,
 }
 

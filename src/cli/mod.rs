@@ -4,13 +4,19 @@ mod check;
 mod cluster;
 mod completions;
 mod demo;
+mod exit;
 mod logging;
 mod openapi;
 mod prometheus;
+mod remote;
 mod render;
+mod ring;
 mod schema;
 mod serve;
 mod signals;
+mod status;
+mod terminal;
+mod why;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -34,6 +40,12 @@ enum Command {
     Demo(demo::Args),
     /// Run the server
     Serve(serve::Args),
+    /// Trigger objects, and wait to see how their runs go
+    Ring(ring::Args),
+    /// Show a server's controllers, caches and failing objects
+    Status(status::Args),
+    /// Tell when an object ran, why, how it went and when it runs next
+    Why(why::Args),
     /// Validate a configuration, with no cluster
     Check(check::Args),
     /// Print what a template gives for an object, with no cluster
@@ -51,10 +63,8 @@ pub fn main() -> ExitCode {
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            for line in format!("{error:#}").lines() {
-                _ = writeln!(std::io::stderr(), "error: {line}");
-            }
-            ExitCode::FAILURE
+            format!("{error:#}").lines().for_each(terminal::error);
+            exit::Exit::code_for(&error)
         }
     }
 }
@@ -66,6 +76,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         match cli.command {
             Command::Demo(args) => demo::run(args).await,
             Command::Serve(args) => serve::run(args).await,
+            Command::Ring(args) => ring::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Why(args) => why::run(args).await,
             Command::Check(args) => check::run(&args),
             Command::Render(args) => render::run(args).await,
             Command::Openapi => openapi::run(),

@@ -41,6 +41,8 @@ pub struct Receipt {
     /// `pending`, `succeeded` or `failed`. More states may be added.
     #[schema(value_type = String, examples("succeeded"))]
     pub state: ReceiptState,
+    /// The process stopped, or stopped leading, before all of its objects had run: trigger again.
+    pub interrupted: bool,
     /// Every run that the receipt reports on started after this.
     pub accepted_at: Timestamp,
     /// How many objects were triggered.
@@ -74,6 +76,7 @@ impl Accepted {
             id: self.id(),
             controller: self.0.controller.to_string(),
             state: overall(objects.iter().map(|object| object.state)),
+            interrupted: self.is_abandoned(),
             accepted_at: self.0.accepted_at,
             matched: objects.len(),
             objects,

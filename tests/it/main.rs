@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod annotate;
 mod cache_before_queue;
+mod cli;
 mod commands;
 mod control_plane;
 mod demo;

@@ -1,0 +1,130 @@
+//! `doorbell status`
+
+mod tables;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::exit::{Exit, Stop};
+use super::remote::answers::{Cache, Controller, Leader, List, Queue};
+use super::remote::object::{parse_name, parse_namespace};
+use super::remote::{Answer, Connection, Fault, Remote};
+use super::terminal::{self, Output, Text};
+use crate::suggest::did_you_mean;
+
+const AFTER_HELP: &str = "\
+Examples:
+  # Controllers, caches, and whatever waits or fails
+  doorbell status
+
+  # One controller and its caches, with more columns
+  doorbell status apps -o wide
+
+  # The names of the failing objects in a namespace
+  doorbell status -n prod -o json | jq -r '.queues[].failing[].name'";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(super) struct Args {
+    /// Only this controller, with its caches; or only this cache
+    #[arg(value_parser = parse_name, value_hint = clap::ValueHint::Other)]
+    name: Option<String>,
+    /// List only the objects in this namespace
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<String>,
+    /// The most objects to list as running, waiting and failing, for each controller
+    #[arg(long, value_name = "N", default_value = "10", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    limit: u32,
+    /// How to print it
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+struct Status {
+    leader: Option<Answer<Leader>>,
+    controllers: Vec<Answer<Controller>>,
+    caches: Vec<Answer<Cache>>,
+    /// By controller; only those that the caller may read.
+    queues: Vec<(Text, Answer<Queue>)>,
+    now: Timestamp,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let remote = Remote::new(args.connection)?;
+    let mut status = Status::fetch(&remote).await.map_err(Stop::from)?;
+    if let Some(name) = &args.name {
+        status.narrow_to(name)?;
+    }
+    status.fetch_queues(&remote, args.namespace.as_deref(), args.limit).await.map_err(Stop::from)?;
+    super::print(match args.output {
+        Output::Json => terminal::json(&status.json()),
+        output => tables::render(&status, output == Output::Wide, args.limit as usize),
+    })
+}
+
+impl Status {
+    async fn fetch(remote: &Remote) -> Result<Self, Fault> {
+        let (controllers, now) = items(remote, "controllers").await?;
+        let (caches, _) = items(remote, "caches").await?;
+        let leader = match remote.get(&["leader"]).send().await {
+            Err(fault) if fault.status().is_some_and(|status| status.is_client_error()) => None,
+            leader => Some(leader?),
+        };
+        Ok(Self { leader, controllers, caches, queues: Vec::new(), now })
+    }
+
+    fn narrow_to(&mut self, name: &str) -> Result<(), Stop> {
+        let controllers = self.controllers.iter().map(|controller| controller.value.name.raw());
+        let known = controllers.chain(self.caches.iter().map(|cache| cache.value.name.raw()));
+        if !known.clone().any(|known| known == name) {
+            let hint = Text::new(did_you_mean(name, known));
+            return Err(Exit::Refused.because(format!("no controller or cache is named {name:?}{hint}")));
+        }
+        self.controllers.retain(|controller| controller.value.name.raw() == name);
+        self.caches.retain(|Answer { value: cache, .. }| {
+            cache.name.raw() == name || cache.used_by.iter().any(|user| user.raw() == name)
+        });
+        Ok(())
+    }
+
+    /// The counts are worth showing even if the objects behind them cannot be had.
+    async fn fetch_queues(
+        &mut self,
+        remote: &Remote,
+        namespace: Option<&str>,
+        limit: u32,
+    ) -> Result<(), Fault> {
+        for Answer { value: Controller { name, .. }, .. } in &self.controllers {
+            let call = remote.get(&["controllers", name.raw(), "queue"]);
+            match call.query("namespace", namespace).query("limit", Some(limit)).send().await {
+                Ok(queue) => self.queues.push((name.clone(), queue)),
+                Err(fault @ Fault::Problem { status, .. }) => {
+                    let narrow = status == StatusCode::FORBIDDEN && namespace.is_none();
+                    let hint = if narrow { "; try --namespace" } else { "" };
+                    terminal::warn(format_args!("cannot list the objects of {name}: {fault}{hint}"));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn json(&self) -> Value {
+        let queues = self.queues.iter().map(|(name, queue)| (name.raw().to_owned(), queue.json.clone()));
+        json!({
+            "leader": self.leader.as_ref().map(|leader| &leader.json),
+            "controllers": self.controllers.iter().map(|controller| &controller.json).collect::<Vec<_>>(),
+            "caches": self.caches.iter().map(|cache| &cache.json).collect::<Vec<_>>(),
+            "queues": queues.collect::<Map<_, _>>(),
+        })
+    }
+}
+
+async fn items<T: DeserializeOwned>(remote: &Remote, of: &str) -> Result<(Vec<Answer<T>>, Timestamp), Fault> {
+    let Answer { value: List { items }, now, .. } = remote.get(&[of]).send().await?;
+    Ok((items.into_iter().map(|item| Answer::new(item, now)).collect::<Result<_, _>>()?, now))
+}
