@@ -158,7 +158,10 @@ pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
             return Err(invalid(&"it is UTF-16; send UTF-8"));
         }
         [b'{', ..] => {}
-        _ => return Err(invalid(&"it is not a JSON object")),
+        [first, ..] => {
+            let first = first.escape_ascii();
+            return Err(invalid(&format!("it is not a JSON object: it starts with '{first}', not '{{'")));
+        }
     }
     let mut deserializer = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {

@@ -38,11 +38,13 @@ struct ReconcileRequest {
     /// These objects.
     #[schema(min_items = 1, max_items = 10_000)]
     objects: Option<Vec<ObjectName>>,
-    /// The objects whose labels match.
+    /// The objects whose labels match, as for `kubectl -l`.
+    #[schema(min_length = 1, examples("tier=web"))]
     label_selector: Option<String>,
     /// Every object, if true.
     all: Option<bool>,
     /// Narrows `labelSelector` or `all` to one namespace.
+    #[schema(min_length = 1, examples("default"))]
     namespace: Option<String>,
 }
 
@@ -51,7 +53,10 @@ struct ReconcileRequest {
 #[serde(deny_unknown_fields)]
 struct ObjectName {
     /// Left out, or `-`, for a cluster-scoped object.
+    #[schema(examples("default"))]
     namespace: Option<String>,
+    /// The object's name.
+    #[schema(min_length = 1, examples("shop"))]
     name: String,
 }
 
@@ -68,7 +73,7 @@ enum Targets {
     post, path = "/v1/reconcile/{controller}/{namespace}/{name}", operation_id = "reconcile", tag = "triggers",
     params(ControllerPath, ObjectPath, WaitQuery),
     responses(
-        (status = 200, description = "With `wait`: the run succeeded.", body = Receipt),
+        (status = 200, description = "With `wait`: the run succeeded.", body = Receipt, headers(("Location" = String, description = "The receipt."))),
         (status = 202, description = "Accepted.", body = Receipt, headers(("Location" = String, description = "The receipt."))),
     ),
 )]
@@ -97,7 +102,7 @@ pub(super) async fn reconcile(
     params(ControllerPath, WaitQuery),
     request_body = ReconcileRequest,
     responses(
-        (status = 200, description = "With `wait`: every run succeeded.", body = Receipt),
+        (status = 200, description = "With `wait`: every run succeeded.", body = Receipt, headers(("Location" = String, description = "The receipt."))),
         (status = 202, description = "Accepted.", body = Receipt, headers(("Location" = String, description = "The receipt."))),
     ),
 )]
@@ -130,6 +135,14 @@ pub(super) async fn reconcile_many(
 impl ReconcileRequest {
     fn targets(self, engine: &Engine) -> Result<Targets, Problem> {
         let namespace = self.namespace.as_deref();
+        match namespace {
+            // As with an empty selector: it would widen the trigger to every namespace.
+            Some("") => return Err(invalid("`namespace` is empty; leave it out to mean every namespace")),
+            Some("-") if is_namespaced(engine) => {
+                return Err(invalid("`namespace` is `-`, but objects of this kind have a namespace"));
+            }
+            _ => {}
+        }
         match (self.objects, self.label_selector, self.all.unwrap_or(false)) {
             (Some(objects), None, false) if namespace.is_none() => {
                 named(&objects, engine).map(Targets::Named)
@@ -156,7 +169,7 @@ fn named(objects: &[ObjectName], engine: &Engine) -> Result<Vec<ObjectKey>, Prob
             objects.len()
         )));
     }
-    let namespaced = engine.primary.resource().is_some_and(|resource| resource.namespaced);
+    let namespaced = is_namespaced(engine);
     let key = |(index, object): (usize, &ObjectName)| match input::object_key(
         object.namespace.as_deref(),
         &object.name,
@@ -167,6 +180,10 @@ fn named(objects: &[ObjectName], engine: &Engine) -> Result<Vec<ObjectKey>, Prob
         key => key.map_err(|why| invalid(&format!("objects[{index}]: {why}"))),
     };
     objects.iter().enumerate().map(key).collect()
+}
+
+fn is_namespaced(engine: &Engine) -> bool {
+    engine.primary.resource().is_some_and(|resource| resource.namespaced)
 }
 
 fn invalid(why: &str) -> Problem {
