@@ -23,6 +23,7 @@ pub(super) struct CacheList {
 #[serde(rename_all = "camelCase")]
 #[schema(as = Cache)]
 struct CacheSummary {
+    /// `plural[.group]`, unless the configuration names it.
     #[schema(examples("apps.example.com"))]
     name: String,
     #[schema(examples("example.com/v1"))]
@@ -31,7 +32,9 @@ struct CacheSummary {
     kind: String,
     /// The namespaces that it watches; empty for all.
     namespaces: Vec<String>,
+    /// Only objects with these labels are held; null for any.
     label_selector: Option<String>,
+    /// Only objects with these fields are held; null for any.
     field_selector: Option<String>,
     /// Whether only metadata is fetched and kept.
     metadata_only: bool,

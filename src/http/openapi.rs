@@ -1,19 +1,21 @@
 //! The OpenAPI document. The handlers describe their successes; their problems are listed here.
 
+mod answers;
+mod schemas;
+
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use axum::{http::header, response::IntoResponse};
 use utoipa::{
     OpenApi,
     openapi::{
-        self, Content, Ref, ResponseBuilder,
+        self,
         path::Operation,
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
 };
 
 use super::problem::{
-    self,
     Code::{self, *},
     Problem,
 };
@@ -36,6 +38,9 @@ use super::problem::{
     components(schemas(Problem)),
 )]
 pub(super) struct Outline;
+
+const TOKEN: &str = "One of `auth.tokens`, or a Kubernetes token for the audience in `auth.kubernetes`. \
+    A server without `auth` listens on loopback only, and needs none.";
 
 /// The problems that an operation can answer with.
 fn problems_of(operation_id: &str) -> Vec<Code> {
@@ -91,21 +96,20 @@ fn add_problems(operation: &mut Operation) {
         operation.security = Some(Vec::new());
     }
     for code in codes {
-        let (name, status, meaning) = code.facts();
-        by_status.entry(status).or_default().push(format!("- `{name}`: {meaning}."));
+        by_status.entry(code.facts().1).or_default().push(code);
     }
-    for (status, lines) in by_status {
-        let content = Content::new(Some(Ref::from_schema_name("Problem")));
-        let response =
-            ResponseBuilder::new().description(lines.join("\n")).content(problem::CONTENT_TYPE, content);
-        operation.responses.responses.insert(status.as_str().into(), response.build().into());
+    for (status, codes) in by_status {
+        operation.responses.responses.insert(status.as_str().into(), answers::problem(status, &codes).into());
     }
 }
 
 fn document() -> openapi::OpenApi {
     let mut document = super::routes().into_openapi();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let mut bearer = Http::new(HttpAuthScheme::Bearer);
+    bearer.description = Some(TOKEN.into());
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", SecurityScheme::Http(bearer));
+    components.examples = answers::examples();
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     for item in document.paths.paths.values_mut() {
         [&mut item.get, &mut item.post, &mut item.put, &mut item.options]
@@ -113,6 +117,7 @@ fn document() -> openapi::OpenApi {
             .flatten()
             .for_each(add_problems);
     }
+    schemas::simplify(&mut document);
     document
 }
 
