@@ -12,6 +12,7 @@ mod control_plane;
 mod demo;
 mod election;
 mod honest_receipts;
+mod hooks;
 mod http_api;
 mod library;
 mod library_examples;
