@@ -11,7 +11,7 @@ use crate::reconcilers::children::{Children, Owned};
 use crate::reconcilers::objects::Objects;
 use crate::reconcilers::report::{Reporter, Style};
 use crate::reconcilers::watched::{self, Watched};
-use crate::reconcilers::{Family, hook, template};
+use crate::reconcilers::{Family, Timeout, hook, template};
 use crate::{ControllerBuilder, Doorbell, DoorbellBuilder, Scope};
 
 impl Config {
@@ -111,6 +111,7 @@ impl Controller {
         let family = Family {
             children: Children::new(&self.name, bell.api(), primary.clone(), owned),
             reporter: Reporter::new(&self.name, peers, style, bell.api(), primary.clone()),
+            timeout: Timeout::take_over(&mut builder),
             watched,
             primary,
         };

@@ -110,6 +110,8 @@ impl Lifecycle {
         self.process.caches.all().iter().for_each(|cache| cache.record_gauges());
         let engines = self.roster.lock().engines.clone();
         engines.iter().for_each(|engine| engine.record_gauges());
+        metrics::gauge!("doorbell_tasks")
+            .set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64);
         metrics::gauge!("doorbell_leader").set(u8::from(self.process.gate.is_open()));
     }
 

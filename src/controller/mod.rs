@@ -27,6 +27,8 @@ mod runner;
 mod trigger;
 mod writes;
 
+#[cfg(feature = "server")]
+pub(crate) use self::runner::timed_out;
 pub use self::{
     action::{Action, Failure},
     builder::ControllerBuilder,

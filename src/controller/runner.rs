@@ -159,10 +159,7 @@ impl Engine {
             Ok(Err(panic)) => {
                 Err(format!("the reconciler panicked: {}", text::panic_message(&*panic)).into())
             }
-            Err(_) => {
-                Err(format!("the run timed out after {}", humantime::format_duration(self.settings.timeout))
-                    .into())
-            }
+            Err(_) => Err(timed_out(self.settings.timeout).into()),
         }
     }
 
@@ -220,6 +217,10 @@ impl Engine {
         }
         self.wake.notify_one();
     }
+}
+
+pub(crate) fn timed_out(timeout: Duration) -> String {
+    format!("the run timed out after {}", humantime::format_duration(timeout))
 }
 
 /// What the cache must show before a run can answer for a trigger that found the primary `live`.

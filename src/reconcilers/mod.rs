@@ -2,6 +2,7 @@
 
 pub(crate) mod annotate;
 pub(crate) mod children;
+mod deadline;
 mod failure;
 pub(crate) mod hook;
 mod memo;
@@ -14,6 +15,7 @@ mod validated;
 pub(crate) mod watched;
 
 use self::children::Children;
+pub(crate) use self::deadline::Timeout;
 pub(crate) use self::failure::Failure;
 use self::objects::Objects;
 use self::report::Reporter;
@@ -25,6 +27,7 @@ pub(crate) struct Family {
     pub(crate) children: Children,
     pub(crate) watched: Vec<Watched>,
     pub(crate) reporter: Reporter,
+    pub(crate) timeout: Timeout,
 }
 
 pub(crate) fn field_manager(controller: &str) -> String {

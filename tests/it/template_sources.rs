@@ -133,3 +133,19 @@ async fn a_redirect_is_followed_only_within_its_origin() {
     *target.lock() = "/".to_owned();
     assert_has(server.run_fails(&cluster, "shop").await, "too many redirects");
 }
+
+#[tokio::test]
+async fn a_run_that_outlasts_the_controllers_timeout_says_so_on_its_parent() {
+    let (cluster, source) = (Cluster::shared().await, Source::start().await);
+    source.hold();
+    let template = json!({"sources": {"slow": {"url": source.url}}, "status": {"value": "${sources.slow}"}});
+    let _server =
+        Server::start(&cluster, &controllers([json!({"timeout": "200ms", "template": template})])).await;
+    cluster.apply_app("shop", json!({})).await;
+
+    let event = eventually_some("an Event", async || {
+        cluster.api::<Event>().list(&Default::default()).await.unwrap().items.pop()
+    });
+    assert_eq!(event.await.message.unwrap(), "the run timed out after 200ms");
+    assert_eq!(cluster.json::<App>("shop").await["status"]["conditions"][0]["reason"], "TimedOut");
+}

@@ -56,9 +56,9 @@ impl Reconciler {
         // The brood keeps the parent as the run found it; this copy follows the run's own writes.
         let mut current = object.clone();
         let mut brood = self.family.children.of(self.parent(object));
-        let reporter = &self.family.reporter;
+        let (reporter, deadline) = (&self.family.reporter, self.family.timeout.start());
 
-        let (mut answer, plan) = match self.consult(&mut current, &mut brood).await {
+        let (mut answer, plan) = match deadline.meet(self.consult(&mut current, &mut brood)).await {
             Ok(Some(answered)) => answered,
             Ok(None) => return Ok(Action::await_change()),
             Err(Setback::Busy { message, retry_after: None }) => return Err(message.into()),
@@ -72,7 +72,7 @@ impl Reconciler {
                     .into());
             }
         };
-        let acted = self.act(&answer, plan, &mut current, &mut brood).await;
+        let acted = deadline.meet(self.act(&answer, plan, &mut current, &mut brood)).await;
 
         // The status is written even after a failure: it may be the only record of what the hook has done.
         let status = answer.status.take().map(|status| self.without_reported_condition(status));

@@ -46,7 +46,7 @@ impl Reconciler {
         if only_primary && self.family.reporter.is_own_echo(parent) && !brood.observed().any(is_terminating) {
             return Ok(Action::await_change());
         }
-        let result = self.run(parent, &mut brood).await;
+        let result = self.family.timeout.start().meet(self.run(parent, &mut brood)).await;
         self.family.reporter.report(parent, result, &brood.secrets).await?;
         Ok(if brood.terminating().is_empty() {
             Action::await_change()

@@ -178,6 +178,10 @@ impl Server {
         eventually(&format!("the log has {text:?}"), async || self.logs().contains(text)).await;
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.lock().id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.lock().signal(signal).unwrap();
     }
