@@ -1,0 +1,50 @@
+//! Doorbell as a library, with its default settings and its own router.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use anyhow::Result;
+use doorbell::{Action, Auth, Doorbell, ObjectRef, Scope, Store};
+use kube::Client;
+
+use super::probe::{Cache, Key, Probe};
+use super::{CONCURRENCY, Job, Object};
+
+pub async fn run<K: Object>(client: Client, job: Job) -> Result<()> {
+    let bell = match &job.state_dir {
+        Some(folder) => Doorbell::builder(client).state_dir(folder).build(),
+        None => Doorbell::new(client),
+    };
+    let scope = job.namespace.as_deref().map_or_else(Scope::all, Scope::namespace).compress(!job.tuned);
+    let store: Store<K> = bell.cache(scope.clone())?;
+    let probe = Probe::new(bell.client(), job.work);
+    if job.work.is_some() {
+        bell.controller::<K>("main", scope)
+            .concurrency(CONCURRENCY.into())
+            .skip_unchanged_on_restart("1")
+            .run(reconcile, probe.clone())?;
+    }
+    bell.wait_until_ready().await;
+
+    super::serve(bell.router(Auth::loopback()).merge(probe.routes(store))).await?;
+    bell.shutdown().await;
+    Ok(())
+}
+
+async fn reconcile<K: Object>(object: Arc<K>, probe: Arc<Probe>) -> kube::Result<Action> {
+    probe.reconcile(&*object).await.map(|()| Action::await_change())
+}
+
+impl<K: Object> Cache for Store<K> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn read_one(&self, key: &Key) -> bool {
+        black_box(self.get(&ObjectRef::new(&key.name).within(&key.namespace))).is_some()
+    }
+
+    fn read_all(&self) -> usize {
+        black_box(self.state()).len()
+    }
+}

@@ -1,0 +1,38 @@
+//! The objects that every contestant caches. A count always gives the same objects.
+
+pub mod pods;
+pub mod widgets;
+
+use fastrand::Rng;
+
+/// Objects are spread evenly over these, so one of them holds a tenth.
+pub const NAMESPACES: [&str; 10] =
+    ["billing", "checkout", "data", "edge", "fraud", "login", "maps", "notify", "reviews", "video"];
+
+const WORDS: [&str; 24] = [
+    "account", "basket", "coupon", "device", "export", "feed", "geocode", "history", "import", "journal",
+    "keyring", "licence", "mailer", "offer", "pricing", "queue", "refund", "session", "tax", "upload",
+    "voucher", "wallet", "yield", "zone",
+];
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn word(rng: &mut Rng) -> &'static str {
+    pick(rng, &WORDS)
+}
+
+fn hex(rng: &mut Rng, digits: usize) -> String {
+    (0..digits).map(|_| rng.digit(16)).collect()
+}
+
+/// A value of the sorts that settings have: an address, a number, a switch or an identifier.
+fn setting(rng: &mut Rng) -> String {
+    match rng.u8(..4) {
+        0 => format!("http://{}.{}.svc.cluster.local:{}", word(rng), pick(rng, &NAMESPACES), rng.u16(1024..)),
+        1 => rng.u32(1..60_000).to_string(),
+        2 => rng.bool().to_string(),
+        _ => hex(rng, 20),
+    }
+}

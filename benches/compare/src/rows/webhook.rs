@@ -1,0 +1,76 @@
+//! `doorbell serve` decides which Pods a registry's webhook is about. The peers have nothing like it.
+
+use std::net::TcpListener;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use http::{Request, header};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Bench, program};
+use crate::contestants::Contestant::Doorbell;
+use crate::data::pods;
+use crate::process::Process;
+use crate::report::Bound::AtMost;
+use crate::report::Report;
+
+const TOKEN: &str = "a-token-for-loopback-only";
+/// Each receiver's name and `match`. The second has to look inside every Pod's spec.
+const MATCHES: [(&str, &str); 2] = [
+    ("metadata", "object.metadata.name == body.name"),
+    ("spec", "object.spec.containers.exists(c, c.image == body.image) && object.spec.nodeName == body.node"),
+];
+
+#[derive(Deserialize)]
+struct Answer {
+    matched: usize,
+}
+
+pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
+    let pod = pods::generate(bench.pods).swap_remove(0).pod;
+    let spec = &pod["spec"];
+    let event = json!({"name": pod["metadata"]["name"], "image": spec["containers"][0]["image"], "node": spec["nodeName"]});
+    let share = |receiver| format!("Webhook match on {receiver}, over the time to fill that cache");
+    for _ in bench.turns().into_iter().filter(|&who| who == Doorbell) {
+        let folder = tempfile::tempdir()?;
+        let server = serve(bench, folder.path()).await?;
+        for (receiver, _) in MATCHES {
+            let request = Request::post(format!("/webhooks/{receiver}"))
+                .header(header::AUTHORIZATION, format!("Bearer {TOKEN}"))
+                .header(header::CONTENT_TYPE, "application/json")
+                .body(event.to_string().into())?;
+            let began = Instant::now();
+            let answer = server.connect().await?.send(request).await?;
+            let took = began.elapsed();
+            ensure!(
+                serde_json::from_slice::<Answer>(&answer.concat())?.matched > 0,
+                "{receiver} matched no Pod"
+            );
+            report.record(&format!("Webhook match on {receiver}, ms"), Doorbell, took.as_secs_f64() * 1e3);
+            report.record(&share(receiver), Doorbell, took.div_duration_f64(server.fill_time));
+        }
+    }
+    for (receiver, _) in MATCHES {
+        report.judge(&share(receiver), report.median(&share(receiver), Doorbell), AtMost(0.25));
+    }
+    Ok(())
+}
+
+async fn serve(bench: &Bench, folder: &std::path::Path) -> Result<Process> {
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let (secret, file) = (folder.join("token"), folder.join("doorbell.yaml"));
+    let receivers = MATCHES.map(|(name, rule)| {
+        json!({"name": name, "sender": "bearer", "secretFile": secret, "controller": "main", "match": rule})
+    });
+    let controller = json!({"name": "main", "primary": {"apiVersion": "v1", "kind": "Pod"}, "annotate": {"key": "example.com/rung-at"}});
+    std::fs::write(&secret, TOKEN)?;
+    std::fs::write(
+        &file,
+        json!({"listen": address, "controllers": [controller], "receivers": receivers}).to_string(),
+    )?;
+
+    let mut command = program("doorbell", bench.cluster.kubeconfig())?;
+    command.arg("serve").arg("--config").arg(file);
+    Process::server(command, address).await
+}
