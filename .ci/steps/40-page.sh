@@ -11,8 +11,7 @@ if [[ -z ${CHROMIUM:-} ]] && ! command -v chromium chromium-browser google-chrom
     apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null
 fi
 
-# `cargo test` has built it, unless this script is run alone.
-cargo test --locked --test it --no-run
+cargo build --locked
 
 cd tests/page
 npm ci --no-audit --no-fund
