@@ -117,6 +117,14 @@ fn document() -> openapi::OpenApi {
             .flatten()
             .for_each(add_problems);
     }
+    // One handler serves both methods, and each needs an id of its own.
+    if let Some(webhook) = document.paths.paths.get_mut("/webhooks/{receiver}") {
+        webhook.put = webhook.post.clone().map(|mut put| {
+            put.operation_id = Some("deliverByPut".into());
+            put.summary = Some("Deliver a webhook by PUT".into());
+            put
+        });
+    }
     schemas::simplify(&mut document);
     document
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
+use utoipa::openapi::path::Parameter;
 use utoipa::openapi::schema::{AdditionalProperties, SchemaType};
 use utoipa::openapi::{KnownFormat, Object, OpenApi, RefOr, Schema, SchemaFormat, Type};
 
@@ -11,6 +12,12 @@ type Schemas = BTreeMap<String, RefOr<Schema>>;
 const REFERENCE: &str = "#/components/schemas/";
 
 pub(super) fn simplify(document: &mut OpenApi) {
+    let reads = document.paths.paths.values_mut().filter_map(|path| path.get.as_mut());
+    for parameter in reads.flat_map(|operation| operation.parameters.iter_mut().flatten()) {
+        if let RefOr::T(Parameter { schema: Some(RefOr::T(Schema::Object(schema))), .. }) = parameter {
+            widen_unsigned(schema);
+        }
+    }
     let schemas = &mut document.components.get_or_insert_default().schemas;
     let (derived, mut merged) = (schemas.clone(), BTreeSet::new());
     for (name, schema) in schemas.iter_mut() {
@@ -77,6 +84,14 @@ fn size_integers(object: &mut Object) {
         {
             field.format.get_or_insert(SchemaFormat::KnownFormat(KnownFormat::Int64));
         }
+    }
+}
+
+/// `u32` derives `int32`, which holds only half of what is accepted.
+fn widen_unsigned(schema: &mut Object) {
+    if schema.format == Some(SchemaFormat::KnownFormat(KnownFormat::Int32)) && schema.minimum.is_some() {
+        schema.format = Some(SchemaFormat::KnownFormat(KnownFormat::Int64));
+        schema.maximum = Some(u32::MAX.into());
     }
 }
 

@@ -38,11 +38,11 @@ pub(crate) struct ReceiverPath {
 /// Deliver a webhook
 ///
 /// The credential, the headers and the body are those of the receiver's sender. The answer comes before
-/// the objects run; for an `annotate` controller, after they are annotated. `PUT` does the same.
+/// the objects run; for an `annotate` controller, after they are annotated.
 #[utoipa::path(
     post, path = "/webhooks/{receiver}", operation_id = "deliver", tag = "webhooks",
     params(ReceiverPath),
-    request_body(content = BTreeMap<String, serde_json::Value>, description = "Up to 25 MiB."),
+    request_body(content = Option<serde_json::Value>, description = "Up to 25 MiB."),
     responses(
         (status = 200, description = "Authentic, but it concerns no object.", body = Answer),
         (status = 202, description = "Accepted.", body = Answer),
