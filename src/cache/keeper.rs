@@ -63,7 +63,10 @@ impl Keeper {
                 continue;
             }
             match self.dir.write(&name, |file| checkpoint.write(file)) {
-                Ok(()) => _ = saved.insert(name, checkpoint.moment()),
+                Ok(()) => {
+                    tracing::debug!(cache = cache.name(), "wrote a checkpoint");
+                    saved.insert(name, checkpoint.moment());
+                }
                 Err(error) => {
                     tracing::warn!(cache = cache.name(), %error, "cannot write a checkpoint");
                     saved.remove(&name);

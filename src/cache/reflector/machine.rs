@@ -13,6 +13,8 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(200), cap: Duratio
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Watches are short, since their end is the only sign of life that a quiet kind gives.
 const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 20..=25;
+/// A watch that lasted this long was sound, however it ended: some proxies cut every long request.
+const SOUND_WATCH: Duration = Duration::from_secs(5);
 /// News of a rewind within this time of our own finding is about the same rewind.
 const SAME_REWIND: Duration = Duration::from_secs(60);
 
@@ -28,6 +30,12 @@ pub(in crate::cache) enum Step {
     Watch(Duration),
     /// Wait so long for an event, but take it only as a hint to list.
     Listen(Duration),
+}
+
+impl Step {
+    pub fn is_watch(self) -> bool {
+        matches!(self, Self::Watch(_) | Self::Listen(_))
+    }
 }
 
 /// What a reflector can be told.
@@ -56,6 +64,11 @@ pub(in crate::cache) enum Outcome {
     /// The watch ran its time, or was closed early.
     Watched {
         early: bool,
+    },
+    /// The watch told of versions up to `claimed`, which the store has not reached. None was applied.
+    Foretold {
+        claimed: Version,
+        revision: Version,
     },
     Listened {
         heard: bool,
@@ -86,8 +99,11 @@ pub(in crate::cache) struct Machine {
     rewound_at: Option<Instant>,
     recovering: bool,
     gap: Gap,
-    /// Steps that went wrong since the last watch that went well.
-    setbacks: u32,
+    /// Failures in a row, apart for reads and watches. A refused watch must back off though its audits
+    /// succeed, and the 429 and 410 that follow an outage must not inherit the outage's long pause.
+    failed_reads: u32,
+    failed_watches: u32,
+    step_began: Instant,
     streaming: bool,
     compared_at: Instant,
     rng: fastrand::Rng,
@@ -104,7 +120,9 @@ impl Machine {
             rewound_at: None,
             recovering: false,
             gap: Gap::default(),
-            setbacks: 0,
+            failed_reads: 0,
+            failed_watches: 0,
+            step_began: now,
             streaming,
             compared_at: now,
             rng: fastrand::Rng::with_seed(seed),
@@ -136,6 +154,7 @@ impl Machine {
     /// Decides on the next step. `objects` is the size of the view, which sets the pace of audits.
     pub fn next(&mut self, outcome: Outcome, objects: usize, now: Instant) -> Plan {
         let mut plan = Plan { pause: Duration::ZERO, step: self.step, rewound: false, recovered: false };
+        self.forgive(&outcome, now);
         plan.step = match outcome {
             Outcome::Listed { revision, contradicted, echoes_hint } => {
                 plan.rewound = self.judge(&revision, contradicted, now);
@@ -163,19 +182,26 @@ impl Machine {
                 plan.rewound = self.judge(&revision, false, now);
                 if plan.rewound { self.list() } else { self.follow(objects) }
             }
+            Outcome::Foretold { claimed, revision } => {
+                self.raise_highest(&claimed);
+                plan.rewound = self.judge(&revision, false, now);
+                self.list()
+            }
             Outcome::Watched { .. } if self.is_behind() => self.list(),
             Outcome::Watched { early: true } => {
                 plan.pause = self.setback();
                 Step::Audit
             }
             Outcome::Watched { early: false } => {
-                self.setbacks = 0;
                 let due = now >= self.compared_at + audit_interval(objects);
                 if due { Step::Audit } else { Step::Probe }
             }
             Outcome::Listened { heard } => {
-                self.setbacks = 0;
-                if heard { self.list() } else { Step::Audit }
+                if heard {
+                    self.list()
+                } else {
+                    Step::Audit
+                }
             }
             Outcome::Failed(error) => {
                 plan.pause = self.setback().max(error.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER));
@@ -190,8 +216,19 @@ impl Machine {
                 self.list()
             }
         };
-        self.step = plan.step;
+        (self.step, self.step_began) = (plan.step, now + plan.pause);
         plan
+    }
+
+    fn forgive(&mut self, outcome: &Outcome, now: Instant) {
+        match outcome {
+            Outcome::Listed { .. } | Outcome::Audited { .. } | Outcome::Probed { .. } => {
+                self.failed_reads = 0
+            }
+            Outcome::Listened { .. } => self.failed_watches = 0,
+            _ if self.step.is_watch() && now >= self.step_began + SOUND_WATCH => self.failed_watches = 0,
+            _ => {}
+        }
     }
 
     fn after_failure(&mut self, error: &ApiError) -> Step {
@@ -239,8 +276,9 @@ impl Machine {
     }
 
     fn setback(&mut self) -> Duration {
-        self.setbacks = self.setbacks.saturating_add(1);
-        RETRY.after(self.setbacks, &mut self.rng)
+        let failures = if self.step.is_watch() { &mut self.failed_watches } else { &mut self.failed_reads };
+        *failures = failures.saturating_add(1);
+        RETRY.after(*failures, &mut self.rng)
     }
 
     fn list(&self) -> Step {

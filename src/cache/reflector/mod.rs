@@ -9,8 +9,8 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{
-    sync::broadcast,
-    time::{Instant, sleep, timeout_at},
+    sync::{Notify, broadcast},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 pub(crate) use self::machine::Command;
@@ -21,7 +21,7 @@ use self::{
 use super::{
     ApiError, Cache, Entry, LabelSelector, Stamp, Version, WatchState,
     api::within,
-    source::{Detail, Event, PAGE_DEADLINE, Source},
+    source::{Detail, Event, Events, PAGE_DEADLINE, Source},
     status::WatchStatus,
     wire::Sent,
 };
@@ -30,6 +30,11 @@ use super::{
 const WATCH_GRACE: Duration = Duration::from_secs(5);
 /// How long a watch that owes events may be silent before a list is made instead.
 const CATCH_UP_SILENCE: Duration = Duration::from_secs(3);
+/// A list that brings nothing for this long is reported, though it is given longer to finish. With the
+/// longest watch before it, that keeps a frozen etcd from going unseen for more than 45 s.
+const LIST_SILENCE: Duration = Duration::from_secs(15);
+/// How long a watch that replays a lost history is read, to learn where that history ends.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
 const STREAMING_LIST_LENGTH: Duration = Duration::from_secs(600);
 
 pub(super) struct Reflector {
@@ -41,6 +46,9 @@ pub(super) struct Reflector {
     hint: Option<Stamp>,
     /// Whether the last watch ended before its time.
     broken: bool,
+    /// Whether an event since the last list has been checked against the store. An API server that has
+    /// outlived an etcd restore replays the lost history, even to a process that never saw it.
+    vetted: bool,
 }
 
 impl Reflector {
@@ -49,7 +57,7 @@ impl Reflector {
         let (must_list, streaming) = (cache.selection.holds_secrets(), cache.storage().streaming_list);
         let machine =
             Machine::new(restored, must_list, streaming, fastrand::u64(..), Instant::now().into_std());
-        Self { cache, watch, machine, hint: None, broken: false }
+        Self { cache, watch, machine, hint: None, broken: false, vetted: false }
     }
 
     /// Runs until dropped. `on_rewind` hears of the rewinds that this reflector finds by itself.
@@ -97,9 +105,12 @@ impl Reflector {
             cache.discover().await?;
         }
         let source = cache.source(cache.selection.watches()[self.watch])?;
+        let (watch, heard) = (self.watch, Notify::new());
         match step {
-            Step::List { streaming } => self.list(&source, streaming).await,
-            Step::Audit => self.audit(&source).await,
+            Step::List { streaming } => {
+                reporting_silence(&cache, watch, &heard, self.list(&source, streaming, &heard)).await
+            }
+            Step::Audit => reporting_silence(&cache, watch, &heard, self.audit(&source, &heard)).await,
             Step::Probe => Ok(Outcome::Probed { revision: source.revision().await? }),
             Step::Watch(length) => self.follow(&source, length).await,
             Step::Listen(length) => self.listen(&source, length).await,
@@ -110,11 +121,17 @@ impl Reflector {
         self.machine.position().cloned().unwrap_or_default()
     }
 
-    async fn list(&mut self, source: &Source<'_>, streaming: bool) -> Result<Outcome, ApiError> {
+    async fn list(
+        &mut self,
+        source: &Source<'_>,
+        streaming: bool,
+        heard: &Notify,
+    ) -> Result<Outcome, ApiError> {
         self.update(|status| status.progress.state = status.progress.state.max(WatchState::Listing));
         let (cache, position) = (&self.cache, self.position());
         let (mut listed, mut contradicted) = (Vec::<Arc<Entry>>::new(), false);
         let take = |sent: Sent<'_>| {
+            heard.notify_one();
             let entry = cache.take_parsed(sent);
             contradicted |= audit::contradicts(&position, cache.held(&entry.key).as_deref(), &entry);
             listed.push(entry);
@@ -129,6 +146,7 @@ impl Reflector {
         let echoes_hint = self.hint.take().is_some_and(echoes);
         tracing::info!(cache = cache.name(), namespace = source.namespace, objects = listed.len(), "listed");
         cache.replace(self.watch, listed, &revision);
+        self.vetted = false;
         self.count("doorbell_cache_lists_total", |status| {
             status.progress.lists += 1;
             status.complete = true;
@@ -136,10 +154,13 @@ impl Reflector {
         Ok(Outcome::Listed { revision, contradicted, echoes_hint })
     }
 
-    async fn audit(&self, source: &Source<'_>) -> Result<Outcome, ApiError> {
+    async fn audit(&self, source: &Source<'_>, heard: &Notify) -> Result<Outcome, ApiError> {
         let mut audit =
             Audit::new(self.position(), self.cache.view.read().range(source.namespace, None).cloned());
-        let note = |sent: Sent<'_>| audit.listed(Stamp::of(sent));
+        let note = |sent: Sent<'_>| {
+            heard.notify_one();
+            audit.listed(Stamp::of(sent));
+        };
         let revision = source.list(Detail::Metadata, &LabelSelector::default(), note).await?;
         Ok(Outcome::Audited { revision, findings: audit.finish() })
     }
@@ -148,19 +169,32 @@ impl Reflector {
         let started = Instant::now();
         let mut events = source.watch(&self.position(), length).await?;
         self.opened();
-        let frozen_at = Instant::now() + length + WATCH_GRACE;
+        let mut heard_at = Instant::now();
+        let frozen_at = heard_at + length + WATCH_GRACE;
         loop {
             let behind = self.machine.is_behind();
             let deadline = if behind { frozen_at.min(Instant::now() + CATCH_UP_SILENCE) } else { frozen_at };
             let event = match timeout_at(deadline, events.next()).await {
                 Ok(event) => event?,
-                Err(_) if behind => None,
+                // A backlog on a slow link can outlast the watch's time, and is no frozen connection.
+                Err(_) if behind || heard_at.elapsed() < WATCH_GRACE => None,
                 Err(_) => return Err(ApiError::TimedOut(length + WATCH_GRACE)),
             };
             let Some(event) = event else {
                 return Ok(Outcome::Watched { early: started.elapsed() + Duration::from_secs(2) < length });
             };
+            if !self.vetted
+                && let Some(claimed) = version_of(&event)
+            {
+                let revision = source.revision().await?;
+                if claimed > revision {
+                    let claimed = end_of_replay(&mut events).await.unwrap_or(claimed);
+                    return Ok(Outcome::Foretold { claimed, revision });
+                }
+                self.vetted = true;
+            }
             self.apply(event).map_err(|error| ApiError::unreadable(&error))?;
+            heard_at = Instant::now();
         }
     }
 
@@ -225,25 +259,14 @@ impl Reflector {
         let cache = self.cache.name();
         match outcome {
             Outcome::Told(_) => {}
-            Outcome::Failed(error)
-                if error.code() == Some(410) && matches!(step, Step::Watch(_) | Step::Listen(_)) =>
-            {
+            Outcome::Failed(error) if error.code() == Some(410) && step.is_watch() => {
                 tracing::info!(cache, "the watch's history has expired; listing again");
                 self.update(|status| status.progress.state = WatchState::Listing);
             }
             Outcome::Failed(error) if step == (Step::List { streaming: true }) => {
                 tracing::info!(cache, error = error.to_string(), "no streaming list; making a paged one");
             }
-            Outcome::Failed(error) => {
-                tracing::warn!(
-                    cache,
-                    error = error.to_string(),
-                    "the cache is not being kept current; retrying"
-                );
-                self.update(|WatchStatus { progress, .. }| {
-                    (progress.state, progress.last_error) = (WatchState::Retrying, Some(error.to_string()));
-                });
-            }
+            Outcome::Failed(error) => report_failure(&self.cache, self.watch, error),
             _ => self.update(|status| status.progress.last_contact_at = Some(Timestamp::now())),
         }
     }
@@ -256,6 +279,49 @@ impl Reflector {
         metrics::counter!(metric, "cache" => self.cache.name().to_owned()).increment(1);
         self.update(change);
     }
+}
+
+fn report_failure(cache: &Cache, watch: usize, error: &ApiError) {
+    let error = error.to_string();
+    tracing::warn!(cache = cache.name(), error, "the cache is not being kept current; retrying");
+    cache.update_status(watch, |WatchStatus { progress, .. }| {
+        (progress.state, progress.last_error) = (WatchState::Retrying, Some(error));
+    });
+}
+
+/// Waits for a list, which marks `heard` for each object. No watch is open meanwhile.
+async fn reporting_silence<T>(
+    cache: &Cache,
+    watch: usize,
+    heard: &Notify,
+    list: impl Future<Output = T>,
+) -> T {
+    let silence = async { while timeout(LIST_SILENCE, heard.notified()).await.is_ok() {} };
+    let mut list = std::pin::pin!(list);
+    tokio::select! {
+        biased;
+        outcome = &mut list => return outcome,
+        () = silence => report_failure(cache, watch, &ApiError::TimedOut(LIST_SILENCE)),
+    }
+    list.await
+}
+
+fn version_of(event: &Event<'_>) -> Option<Version> {
+    match event {
+        Event::Put(json) | Event::Deleted(json) => Some(Stamp::of(Sent::parse(json).ok()?).version),
+        Event::Bookmark { .. } => None,
+    }
+}
+
+async fn end_of_replay(events: &mut Events) -> Option<Version> {
+    let mut last = None;
+    let read = async {
+        while let Ok(Some(event)) = events.next().await {
+            last = version_of(&event).or(last.take());
+        }
+    };
+    _ = timeout(REPLAY_PATIENCE, read).await;
+    last
 }
 
 /// Waits for a command, and folds into it those that are already waiting.

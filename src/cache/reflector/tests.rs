@@ -46,6 +46,45 @@ fn retries_slow_down_to_thirty_seconds_and_honour_retry_after() {
 }
 
 #[test]
+fn a_refused_watch_backs_off_though_its_audits_succeed_but_the_end_of_an_outage_is_not_slowed() {
+    let now = Instant::now();
+    let audited = || Outcome::Audited { revision: "10".into(), findings: Findings::default() };
+    let mut machine = watching_at("10", now);
+    let mut refuse = || {
+        let pause = machine.next(refused(403, None), 0, now).pause;
+        machine.next(audited(), 0, now);
+        pause
+    };
+    assert!((0..20).map(|_| refuse()).last().unwrap() > Duration::from_secs(20));
+
+    let mut machine = watching_at("10", now);
+    (0..20).for_each(|_| _ = machine.next(refused(503, None), 0, now));
+    machine.next(audited(), 0, now);
+    for code in [429, 410] {
+        assert!(machine.next(refused(code, None), 0, now).pause < Duration::from_secs(1), "{code}");
+    }
+}
+
+#[test]
+fn watches_that_a_proxy_cuts_short_do_not_add_up_to_a_long_pause() {
+    let mut now = Instant::now();
+    let mut machine = watching_at("10", now);
+    for _ in 0..20 {
+        now += Duration::from_secs(10);
+        assert!(machine.next(Outcome::Watched { early: true }, 0, now).pause < Duration::from_secs(1));
+        machine.next(Outcome::Audited { revision: "10".into(), findings: Findings::default() }, 0, now);
+    }
+}
+
+#[test]
+fn rewinds_are_noticed_when_a_watch_is_ahead_of_the_store() {
+    let now = Instant::now();
+    let mut machine = watching_at("50", now);
+    assert!(machine.next(Outcome::Foretold { claimed: "100".into(), revision: "51".into() }, 0, now).rewound);
+    assert!(matches!(machine.next(listed("99"), 0, now).step, Step::Listen(_)));
+}
+
+#[test]
 fn never_back_in_time_a_checkpoint_is_audited_before_it_is_watched() {
     let now = Instant::now();
     let mut machine = Machine::new(Some("10".into()), false, false, 0, now);
