@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::lifeline::log_tail;
-use super::{Cluster, DEADLINE, Lifeline, Process, eventually, eventually_some};
+use super::{Cluster, DEADLINE, Lifeline, Process, Proxy, eventually, eventually_some};
 
 const LOG_LINES_ON_FAILURE: usize = 80;
 
@@ -58,8 +58,14 @@ impl ServerBuilder {
         self.env("KUBECONFIG", path)
     }
 
+    /// Reaches the API server through a proxy.
+    pub fn through(self, cluster: &Cluster, proxy: &Proxy) -> Self {
+        self.kubeconfig(&cluster.kubeconfig_with(None, Some(&proxy.url())))
+    }
+
+    /// Also logs each checkpoint.
     pub fn state_dir(self, dir: &Path) -> Self {
-        self.arg("--state-dir").arg(dir)
+        self.arg("--state-dir").arg(dir).env("RUST_LOG", "info,doorbell::cache::keeper=debug")
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
@@ -130,7 +136,7 @@ impl Server {
         let lifeline = Lifeline::new_in(&std::env::temp_dir()).unwrap();
         let file = lifeline.dir().join("doorbell.yaml");
         std::fs::write(&file, config.replace("$NAMESPACE", &cluster.namespace)).unwrap();
-        let mut command = Command::new(option_env!("CARGO_BIN_EXE_doorbell").unwrap_or("doorbell"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_doorbell"));
         command.args(["serve", "--config"]).arg(file).env("NO_COLOR", "1");
         for inherited in ["RUST_LOG", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             command.env_remove(inherited);
