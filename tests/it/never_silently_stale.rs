@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use doorbell::testing::Part;
+use futures::{StreamExt, stream};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::json;
+use tokio::task::JoinSet;
 
 use crate::support::{
     Account, App, Cluster, Proxy, Relay, Runs, Server, app_crd, config_of, eventually, eventually_eq, rule,
@@ -81,9 +87,58 @@ async fn a_frozen_api_server_or_etcd_shows_and_heals() {
     assert_eq!(apps.count("rewinds").await, 0);
 }
 
-/// A real server cannot be made to answer 429 for a chosen time, so the relay does.
+/// Gives an account a priority level with hardly any seats, and fills them with uploads that never end.
+async fn crowd_out(cluster: &Cluster, account: &Account) -> JoinSet<reqwest::Result<reqwest::Response>> {
+    let name = &cluster.namespace;
+    let limits = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    let level = json!({"metadata": {"name": name}, "spec": {"type": "Limited", "limited": limits}});
+    let level: PriorityLevelConfiguration = serde_json::from_value(level).unwrap();
+    Api::all(cluster.client.clone()).create(&Default::default(), &level).await.unwrap();
+    let rules = json!([{
+        "subjects": [{"kind": "User", "user": {"name": account.username()}}],
+        "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}],
+    }]);
+    let spec =
+        json!({"matchingPrecedence": 100, "priorityLevelConfiguration": {"name": name}, "rules": rules});
+    let flow: FlowSchema = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
+    Api::all(cluster.client.clone()).create(&Default::default(), &flow).await.unwrap();
+
+    let (http, mut uploads) = (cluster.http_client(), JoinSet::new());
+    let url = format!("{}{}", cluster.plane().config().cluster_url, &cluster.apps_path()[1..]);
+    eventually("the seats are taken", async || {
+        let first = stream::iter([Ok::<_, std::io::Error>(Frame::data(Bytes::from("{")))]);
+        let endless = reqwest::Body::wrap(StreamBody::new(first.chain(stream::pending())));
+        let upload = http.post(&url).bearer_auth(&account.token).header("content-type", "application/json");
+        uploads.spawn(upload.body(endless).send());
+        http.get(&url).bearer_auth(&account.token).send().await.unwrap().status() == 429
+    })
+    .await;
+    uploads
+}
+
 #[tokio::test]
-async fn a_429_shows_and_its_retry_after_is_honoured() {
+async fn an_api_server_that_answers_429_shows_and_heals() {
+    let (cluster, mut runs) = (Cluster::shared().await, Runs::start().await);
+    let account = Account::create(&cluster, "doorbell").await;
+    let rights = [rule("example.com", &["apps"], &["list", "watch", "create"])];
+    account.set_rights(Some(&cluster.namespace), &rights).await;
+    let config = config_of(&runs.controller());
+    let server = Server::builder(&cluster, &config).kubeconfig(&account.kubeconfig).start().await;
+    let apps = server.cache("apps");
+
+    let crowd = crowd_out(&cluster, &account).await;
+    server.post(&apps.path("relist")).await.expect(202);
+    apps.failing("429").await;
+    cluster.apply_apps(&["meanwhile"]).await;
+    drop(crowd);
+
+    runs.expect(&server, &["meanwhile"]).await;
+    apps.equals(&cluster, &[cluster.apps_path()]).await;
+}
+
+/// A real server chooses its own `Retry-After`, and does not tell when it was asked.
+#[tokio::test]
+async fn retry_after_is_honoured() {
     let (cluster, mut runs) = (Cluster::shared().await, Runs::start().await);
     let relay = Relay::start(&cluster).await;
     let config = config_of(&runs.controller());

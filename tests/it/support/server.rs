@@ -15,11 +15,23 @@ use super::{Cluster, DEADLINE, Lifeline, Process, Proxy, eventually, eventually_
 const LOG_LINES_ON_FAILURE: usize = 80;
 
 /// A client for plain HTTP on loopback.
-#[expect(deprecated, reason = "ring is the only provider built in, and this client never uses it")]
 pub fn http_client() -> reqwest::Client {
-    let tls = rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
-    let builder = reqwest::Client::builder().tls_backend_preconfigured(tls.with_no_client_auth());
-    builder.no_proxy().timeout(DEADLINE).build().unwrap()
+    client_trusting(rustls::RootCertStore::empty())
+}
+
+impl Cluster {
+    /// A client that trusts the API server, and has no credentials.
+    pub fn http_client(&self) -> reqwest::Client {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(self.plane().config().root_cert.unwrap().into_iter().map(Into::into));
+        client_trusting(roots)
+    }
+}
+
+#[expect(deprecated, reason = "ring is the only provider built in")]
+fn client_trusting(roots: rustls::RootCertStore) -> reqwest::Client {
+    let tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(DEADLINE).build().unwrap()
 }
 
 /// A whole HTTP answer.
