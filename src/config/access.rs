@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 
 use anyhow::Context;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::resource::is_dns_label;
 use super::scalars::or_empty;
@@ -37,10 +37,13 @@ struct Token {
     /// What it may do.
     allow: Vec<Permission>,
     /// Of the controllers, only these.
+    #[serde(default, deserialize_with = "narrowing")]
     controllers: Option<Vec<String>>,
     /// Of the caches, only these.
+    #[serde(default, deserialize_with = "narrowing")]
     caches: Option<Vec<String>>,
     /// Only objects in these namespaces.
+    #[serde(default, deserialize_with = "narrowing")]
     namespaces: Option<Vec<String>>,
 }
 
@@ -51,6 +54,11 @@ pub(crate) struct Kubernetes {
     /// The audience that a token must have been issued for; `doorbell` by default.
     #[serde(default = "default_audience")]
     audience: String,
+}
+
+/// A list whose last entry was commented out is a null, which must mean none and not all.
+pub(super) fn narrowing<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    or_empty(from).map(Some)
 }
 
 fn default_audience() -> String {

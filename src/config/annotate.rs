@@ -142,6 +142,7 @@ impl Annotate {
             awaited: poke.acknowledgement.clone().filter(|_| self.until == Until::Handled),
             poke,
             timeout,
+            draining: bell.process().draining.clone(),
         };
         builder.settings.triggers_only = true;
         builder

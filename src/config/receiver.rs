@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::access::narrowing;
 use super::resource::is_dns_label;
 use super::scalars::or_empty;
 use super::{Controller, Duration, FilePath, Key, Problems};
@@ -45,6 +46,7 @@ pub(crate) struct Receiver {
     /// CEL on `body`, `headers` and `event`: whether to act at all.
     when: Option<String>,
     /// Only objects in these namespaces.
+    #[serde(default, deserialize_with = "narrowing")]
     namespaces: Option<Vec<String>>,
     /// Only objects with these labels, as for `kubectl get -l`.
     label_selector: Option<String>,

@@ -10,6 +10,7 @@ mod context;
 mod dispatcher;
 mod doorbell;
 mod engine;
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only `annotate` acts on triggers alone"))]
 mod errands;
 mod finalizer;
 mod gate;

@@ -133,7 +133,8 @@ impl Place {
 }
 
 fn without_credentials(headers: &HeaderMap) -> BTreeMap<String, String> {
-    let names = headers.keys().filter(|name| !WITHHELD_HEADERS.contains(&name.as_str()));
+    let is_credential = |name: &str| WITHHELD_HEADERS.contains(&name) || name.contains("signature");
+    let names = headers.keys().filter(|name| !is_credential(name.as_str()));
     names
         .map(|name| {
             let values = headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));

@@ -209,6 +209,13 @@ fn events_are_named_and_credentials_are_withheld() {
     );
     let event = &send(Github, "secret", &lines, closed).unwrap().events[0];
     assert_eq!((event.types.join(" "), event.id.as_deref()), ("issues issues.closed".into(), Some("7")));
+    assert!(
+        send(Github, "secret", &lines, closed)
+            .unwrap()
+            .headers
+            .keys()
+            .eq(["x-github-delivery", "x-github-event"])
+    );
     assert!(send(Github, "secret", &lines.replace("issues", "ping"), closed).unwrap().ping);
 
     let lines = format!("x-gitlab-token: secret\n{BEARER}\nX-Gitlab-Event: Push Hook");

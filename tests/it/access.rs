@@ -158,8 +158,12 @@ async fn without_auth_a_web_page_reaches_no_route() {
 async fn a_token_has_only_its_permissions_and_only_where_it_is_narrowed_to() {
     let cluster = Cluster::shared().await;
     let narrow = json!({"allow": ["admin"], "controllers": ["apps"], "caches": ["apps.example.com"], "namespaces": ["$NAMESPACE"]});
-    let tokens =
-        [("reader", json!({"allow": ["read"]})), ("ci", json!({"allow": ["trigger"]})), ("team", narrow)];
+    let tokens = [
+        ("reader", json!({"allow": ["read"]})),
+        ("ci", json!({"allow": ["trigger"]})),
+        ("team", narrow),
+        ("emptied", json!({"allow": ["admin"], "namespaces": null})),
+    ];
     let tokens = tokens.map(|(name, settings)| token(&cluster, name, settings));
     let site = Site::start(cluster, json!({"auth": {"tokens": tokens}}), None).await;
     let (home, away) = (site.trigger("ci-secret", "$HOME").await, site.trigger("ci-secret", "$AWAY").await);
@@ -201,6 +205,7 @@ async fn a_token_has_only_its_permissions_and_only_where_it_is_narrowed_to() {
         (403, &away),
     ];
     site.expect("team-secret", &cases).await;
+    site.expect("emptied-secret", &[(403, &home)]).await;
     assert!(!site.call("team-secret", "GET /v1/receipts").await.text.contains(&site.away.namespace));
     assert_eq!(
         site.call("team-secret", "GET /v1/controllers").await.json["items"].as_array().unwrap().len(),

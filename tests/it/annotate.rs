@@ -112,6 +112,19 @@ async fn a_poke_that_nobody_handles_fails_and_is_not_repeated() {
 }
 
 #[tokio::test]
+async fn a_shutdown_does_not_tell_a_caller_to_repeat_a_poke_that_was_written() {
+    let cluster = Cluster::shared().await;
+    cluster.apply_app("shop", json!({})).await;
+    let config = controllers([json!({"annotate": {"preset": "flux", "until": "handled"}})]);
+    let server = Server::start(&cluster, &config).await;
+    let stop = async {
+        eventually("it is written", async || annotation(&cluster, "shop", REQUESTED).await.is_string()).await;
+        server.terminate().await;
+    };
+    assert_has(tokio::join!(server.run_fails(&cluster, "shop"), stop).0, "written, but Doorbell stopped");
+}
+
+#[tokio::test]
 async fn waiting_for_an_operator_holds_up_no_other_trigger() {
     let cluster = Cluster::shared().await;
     for name in ["shop", "blog"] {

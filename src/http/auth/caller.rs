@@ -52,7 +52,7 @@ impl Caller {
             return Ok(());
         }
         let refusal = format!("{} may not {right}", self.name);
-        tracing::info!(target: AUDIT, caller = self.name, peer = self.peer.map(display), refusal, "forbidden");
+        tracing::info!(target: AUDIT, caller = self.name, peer = self.peer.map(display), refusal, "audit: forbidden");
         Err(Problem::new(Code::Forbidden, refusal))
     }
 
@@ -72,7 +72,7 @@ pub(crate) fn audit(caller: &str, peer: Option<SocketAddr>, accepted: &Accepted)
         object = if let [only] = tickets { Some(debug(&only.key)) } else { None },
         matched = tickets.len(),
         receipt = accepted.id(),
-        "triggered"
+        "audit: triggered"
     );
 }
 

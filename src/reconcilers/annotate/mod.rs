@@ -5,10 +5,12 @@ mod poke;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use self::poke::Progress;
 pub(crate) use self::poke::{Acknowledgement, Poke};
@@ -20,6 +22,10 @@ use crate::{
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), cap: Duration::from_secs(5) };
 
+/// How long a shutdown waits for an operator. A run that was cancelled instead would tell its caller to
+/// trigger again, and so to poke twice.
+const PARTING_WAIT: Duration = Duration::from_secs(5);
+
 pub(crate) struct Annotator {
     pub api: ApiClient,
     pub primary: Arc<Cache>,
@@ -29,6 +35,7 @@ pub(crate) struct Annotator {
     pub awaited: Option<Acknowledgement>,
     /// For the write and the wait together.
     pub timeout: Duration,
+    pub draining: CancellationToken,
 }
 
 impl Annotator {
@@ -57,9 +64,11 @@ impl Annotator {
             Some(marks) => Some(target.write(&self.poke.patch(object, now), marks).await?),
             None => None,
         };
-        match &self.awaited {
-            Some(awaited) => run.linger(target.acknowledged(awaited, written)).await.unwrap_or(Ok(())),
-            None => Ok(()),
+        let Some(awaited) = &self.awaited else { return Ok(()) };
+        let stopping = self.draining.cancelled().then(|()| sleep(PARTING_WAIT));
+        tokio::select! {
+            outcome = run.linger(target.acknowledged(awaited, written)) => outcome.unwrap_or(Ok(())),
+            () = stopping => Err("written, but Doorbell stopped before it was handled".into()),
         }
     }
 }
