@@ -93,26 +93,26 @@ class MirrorTest(unittest.TestCase):
         eventually(f"the mirror holds {colours}", lambda: self.rows() == colours)
 
     def test_the_mirror_survives_restarts_of_both_sides(self):
-        self.change(shop="red", blog="red", wiki="red")
+        self.change(cart="red", blog="red", wiki="red")
         server, mirror = self.serve(), self.mirror()
-        self.expect(shop="red", blog="red", wiki="red")
+        self.expect(cart="red", blog="red", wiki="red")
 
         stop(mirror, signal.SIGKILL)
-        self.change(deleted=["blog"], shop="green")
+        self.change(deleted=["blog"], cart="green")
         mirror = self.mirror()
-        self.expect(shop="green", wiki="red")
+        self.expect(cart="green", wiki="red")
 
         stop(server, signal.SIGTERM)
         self.change(docs="blue")
         server = self.serve()
-        self.expect(shop="green", wiki="red", docs="blue")
+        self.expect(cart="green", wiki="red", docs="blue")
         self.assertNotIn("starting over", self.log("mirror"))
 
         # No DELETED is ever sent for this one: the cursor expires with the crash.
         stop(server, signal.SIGKILL)
-        self.change(deleted=["wiki"], shop="blue")
+        self.change(deleted=["wiki"], cart="blue")
         self.serve()
-        self.expect(shop="blue", docs="blue")
+        self.expect(cart="blue", docs="blue")
         self.assertIn("starting over", self.log("mirror"))
 
         stop(mirror, signal.SIGKILL)

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{App, Cluster, FeedReader, Runs, Server, eventually};
+use crate::support::{App, Cluster, FeedReader, Runs, Server, eventually, eventually_some};
 
 /// What a restore to the backup leaves.
 const BACKED_UP: [&str; 3] = ["deleted", "edited", "untouched"];
@@ -44,8 +44,9 @@ impl Scene {
         server
     }
 
-    /// With `pass`, then writes until the revision is higher than it ever was.
-    async fn restore(&self, restart_api_server: bool, pass: bool) {
+    /// With `pass`, then writes until the revision is higher than it ever was. Says whether the API server
+    /// was left running: one that lists from its watch cache, as it does on a recent etcd, cannot be.
+    async fn restore(&self, restart_api_server: bool, pass: bool) -> bool {
         let plane = self.cluster.plane();
         let highest = plane.etcd_revision().await.unwrap();
         if restart_api_server {
@@ -53,10 +54,18 @@ impl Scene {
         }
         plane.restore_etcd(&self.backup).await.unwrap();
         plane.start_part(Part::ApiServer).await.unwrap();
+        let apps = self.cluster.api::<App>();
+        let listed = eventually_some("lists work", async || apps.list(&Default::default()).await.ok()).await;
+        let lists_the_lost = listed.iter().any(|app| app.metadata.name.as_deref() == Some("lost"));
+        if lists_the_lost {
+            plane.kill(Part::ApiServer);
+            plane.start_part(Part::ApiServer).await.unwrap();
+        }
         assert!(plane.etcd_revision().await.unwrap() < highest);
         if pass {
             pass_revision(&self.cluster, highest + 10).await;
         }
+        !restart_api_server && !lists_the_lost
     }
 
     async fn expect_recovery(&mut self, server: &Server) {
@@ -106,12 +115,13 @@ async fn a_running_server_notices_a_fallen_revision() {
 #[tokio::test]
 async fn a_server_started_after_a_restore_is_not_fooled_by_a_watch_that_replays_the_lost_history() {
     let mut scene = Scene::new(Cluster::private().await).await;
-    scene.restore(false, false).await;
+    let replays = scene.restore(false, false).await;
 
     let server = scene.serve().await;
 
     let apps = server.cache("apps");
-    eventually("it has rewound", async || apps.count("rewinds").await > 0).await;
+    eventually("a replay counts as a rewind", async || apps.count("rewinds").await == u64::from(replays))
+        .await;
     scene.cluster.apply_apps(&["new"]).await;
     scene.runs.expect(&server, &["deleted", "edited", "new", "untouched"]).await;
     apps.equals(&scene.cluster, &[scene.cluster.apps_path()]).await;
