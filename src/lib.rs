@@ -42,6 +42,9 @@ mod controller;
 mod error;
 #[cfg(feature = "server")]
 mod expr;
+mod file;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod key;
 mod leader;

@@ -64,8 +64,10 @@ pub(crate) fn client_builder_for(
     ca_file: Option<&std::path::Path>,
     loopback: bool,
 ) -> Result<reqwest::ClientBuilder, String> {
-    let ca =
-        ca_file.map(|file| std::fs::read(file).map_err(|e| format!("cannot read {}: {e}", file.display())));
+    let ca = ca_file.map(|file| {
+        let pem = crate::file::read_at_most(file, crate::file::MAX_PEM_BYTES);
+        pem.map_err(|error| format!("cannot read {}: {error}", file.display()))
+    });
     let builder = client_builder(ca.transpose()?.as_deref()).map_err(|error| error.to_string())?;
     Ok(if loopback { builder.no_proxy() } else { builder })
 }

@@ -41,7 +41,9 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, YamlError> {
     let options = options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let message = error.render_with_formatter(&UserMessageFormatter);
-        let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
+        // The line is reported apart. An error in an alias has up to three.
+        let place = [" (defined at line ", " at line "].iter().filter_map(|place| message.find(place)).min();
+        let message = &message[..place.unwrap_or(message.len())];
         let line = error.location().map(|at| at.line() as usize);
         YamlError { line, message: format!("{message}{}", line.map_or("", |line| hint(text, line))) }
     })
@@ -76,5 +78,23 @@ fn hint(text: &str, line: usize) -> &'static str {
         "; a value with `${…}` needs quotes inside `{…}` or `[…]`, or if it holds `: `"
     } else {
         ""
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aliases_and_nesting_past_their_limits_are_refused_by_name() {
+        let many = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, level| {
+            format!("{text}a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))
+        });
+        let long = format!("a: &a {}\nb: [{}]\n", "x".repeat(1 << 20), "*a,".repeat(100));
+        let deep = "[".repeat(65) + &"]".repeat(65);
+        for (text, limit) in [(many, "Nodes"), (long, "ScalarBytes"), (deep, "Depth")] {
+            let error = documents(&text).map(drop).unwrap_err().message;
+            assert!(error.contains(&format!("limits breached: {limit}")) && error.ends_with('}'), "{error}");
+        }
     }
 }

@@ -16,6 +16,8 @@ const MAGIC: &str = "doorbell-checkpoint ";
 const FORMAT: u32 = 1;
 /// As for a watch event.
 const MAX_LINE_BYTES: u64 = 64 << 20;
+/// Counting goes on from it, and must not overflow.
+const MAX_SEQUENCE: u64 = u64::MAX / 2;
 
 /// A moment in one cache's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,8 +144,9 @@ impl Checkpoint {
             let before = has_before.then(|| entry(&mut lines)).transpose()?;
             changes.push(Change { before, object: entry(&mut lines)?, deleted });
         }
+        let possible = changes.len() as u64..=MAX_SEQUENCE;
         // Reading to the end is what verifies the checksum.
-        if !lines.fill_buf()?.is_empty() || header.moment.sequence < changes.len() as u64 {
+        if !lines.fill_buf()?.is_empty() || !possible.contains(&header.moment.sequence) {
             return Err(Unusable::Damaged("it does not match its header".into()));
         }
         Ok(Self { header, objects, changes })
@@ -197,6 +200,9 @@ fn next_line(reader: &mut impl BufRead) -> Result<String, Unusable> {
     reader.take(MAX_LINE_BYTES).read_line(&mut line)?;
     match line.pop() {
         Some('\n') => Ok(line),
+        _ if line.len() as u64 + 1 >= MAX_LINE_BYTES => {
+            Err(Unusable::Damaged(format!("a line is longer than {MAX_LINE_BYTES} bytes")))
+        }
         _ => Err(Unusable::Damaged("it ends too early".into())),
     }
 }
@@ -306,5 +312,15 @@ mod tests {
         second.replace(0, vec![second.take(&secret).unwrap()], &"6".into());
         assert_eq!(data(), json!({"colour": "aHVudGVyMjI="}));
         assert_eq!(second.view.read().history.head, 1);
+    }
+
+    #[tokio::test]
+    async fn an_endless_line_or_a_count_that_cannot_go_on_is_damage() {
+        let cache = fixtures::cache("ConfigMap");
+        let error = Checkpoint::read(io::repeat(b'x'), &cache, None).err().unwrap();
+        assert_eq!(error.to_string(), "it is damaged: a line is longer than 67108864 bytes");
+        cache.replace(0, Vec::new(), &"1".into());
+        cache.view.write().history.head = u64::MAX;
+        assert!(matches!(Checkpoint::read(&*stored(&cache), &cache, None), Err(Unusable::Damaged(_))));
     }
 }

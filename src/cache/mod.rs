@@ -9,6 +9,8 @@ mod entry;
 mod feed;
 #[cfg(test)]
 mod fixtures;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod intake;
 mod keeper;

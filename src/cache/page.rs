@@ -22,9 +22,17 @@ pub(super) struct PageMetadata {
 enum Place {
     #[default]
     Before,
-    Members,
-    Items,
+    Members(Last),
+    Items(Last),
     After,
+}
+
+/// What was read last between two braces or brackets.
+#[derive(Clone, Copy, PartialEq)]
+enum Last {
+    Opening,
+    Value,
+    Comma,
 }
 
 #[derive(Default)]
@@ -52,7 +60,7 @@ impl PageReader {
         self.metadata.filter(|_| self.place == Place::After).ok_or_else(not_a_list)
     }
 
-    fn read(&mut self, each: &mut impl FnMut(Sent<'_>)) -> serde_json::Result<()> {
+    pub fn read(&mut self, each: &mut impl FnMut(Sent<'_>)) -> serde_json::Result<()> {
         let mut unread = std::mem::take(&mut self.unread);
         let mut rest = unread.as_slice();
         while let Some(after) = self.step(rest.trim_ascii_start(), each)? {
@@ -68,17 +76,20 @@ impl PageReader {
     fn step<'a>(&mut self, text: &'a [u8], each: &mut impl FnMut(Sent<'_>)) -> Step<&'a [u8]> {
         let Some((mark, after_mark)) = text.split_first() else { return Ok(None) };
         self.place = match (self.place, mark) {
-            (Place::Before, b'{') | (Place::Items, b']') => Place::Members,
-            (Place::Members, b'}') => Place::After,
-            (Place::Members | Place::Items, b',') => self.place,
-            (Place::Members, _) => return self.member(text),
-            (Place::Items, _) => {
+            (Place::Before, b'{') => Place::Members(Last::Opening),
+            (Place::Members(Last::Opening | Last::Value), b'}') => Place::After,
+            (Place::Items(Last::Opening | Last::Value), b']') => Place::Members(Last::Value),
+            (Place::Members(Last::Value), b',') => Place::Members(Last::Comma),
+            (Place::Items(Last::Value), b',') => Place::Items(Last::Comma),
+            (Place::Members(Last::Opening | Last::Comma), _) => return self.member(text),
+            (Place::Items(Last::Opening | Last::Comma), _) => {
                 let Some((header, rest)) = value(text)? else { return Ok(None) };
                 let json = str::from_utf8(&text[..text.len() - rest.len()]).map_err(|_| not_a_list())?;
-                each(Sent { json, header });
+                each(Sent::new(json, header)?);
+                self.place = Place::Items(Last::Value);
                 return Ok(Some(rest));
             }
-            (Place::Before | Place::After, _) => return Err(not_a_list()),
+            _ => return Err(not_a_list()),
         };
         Ok(Some(after_mark))
     }
@@ -90,10 +101,10 @@ impl PageReader {
             [] => return Ok(None),
             _ => return Err(not_a_list()),
         };
-        Ok(match (key.as_str(), rest) {
+        let rest = match (key.as_str(), rest) {
             ("items", [b'[', rest @ ..]) => {
-                self.place = Place::Items;
-                Some(rest)
+                self.place = Place::Items(Last::Opening);
+                return Ok(Some(rest));
             }
             ("items", _) => value::<()>(rest)?.map(|((), rest)| rest),
             ("metadata", _) => value(rest)?.map(|(metadata, rest)| {
@@ -101,7 +112,8 @@ impl PageReader {
                 rest
             }),
             _ => value::<IgnoredAny>(rest)?.map(|(_, rest)| rest),
-        })
+        };
+        Ok(rest.inspect(|_| self.place = Place::Members(Last::Value)))
     }
 }
 
@@ -191,6 +203,9 @@ mod tests {
             r#"{"metadata":{},"items":{}}"#,
             r#"{"metadata":{},"items":[1]}"#,
             r#"{"metadata":{}}x"#,
+            r#"{"metadata":{}"items":[]}"#,
+            r#"{"metadata":{},"items":[,]}"#,
+            r#"{"metadata":{},"items":[[{},null,{}]]}"#,
         ];
         others.iter().for_each(|other| assert!(read([other.as_bytes()]).is_err(), "{other}"));
     }

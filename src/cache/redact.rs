@@ -16,6 +16,11 @@ const COPIES: &[&str] = &[
 
 /// A shorter value, such as `1`, counts only where it is a whole annotation.
 const MIN_EMBEDDED_BYTES: usize = 4;
+/// Each value is looked for in each annotation, and a Secret's author chooses how many there are of both.
+/// Past this many bytes of searching, all annotations are withheld unsearched.
+const MAX_SEARCHED_BYTES: usize = 128 << 20;
+/// What starting one search costs.
+const SEARCH_START_BYTES: usize = 32;
 
 /// What may be shown of a Secret, whole or metadata-only.
 pub(super) fn redact(json: &[u8]) -> Vec<u8> {
@@ -31,7 +36,9 @@ pub(super) fn redact(json: &[u8]) -> Vec<u8> {
     }
     let annotations = secret.get_mut("metadata").and_then(|metadata| metadata.get_mut("annotations"));
     if let Some(Value::Object(annotations)) = annotations {
-        annotations.retain(|key, text| !repeats(key, text.as_str().unwrap_or(""), &values));
+        let texts = annotations.values().map(|text| text.as_str().map_or(0, str::len) + SEARCH_START_BYTES);
+        let affordable = texts.sum::<usize>().saturating_mul(values.len()) <= MAX_SEARCHED_BYTES;
+        annotations.retain(|key, text| affordable && !repeats(key, text.as_str().unwrap_or(""), &values));
     }
     Value::Object(secret).to_string().into_bytes()
 }
@@ -71,5 +78,16 @@ mod tests {
         let shown: Value = serde_json::from_slice(&redact(secret.to_string().as_bytes())).unwrap();
         let metadata = json!({"name": "db", "annotations": {"example.com/team": "team 1"}});
         assert_eq!(shown, json!({"type": "Opaque", "metadata": metadata}));
+    }
+
+    #[test]
+    fn annotations_that_would_take_too_long_to_search_are_withheld() {
+        let shown = |values: usize| {
+            let data: serde_json::Map<_, _> = (0..values).map(|n| (n.to_string(), json!("value"))).collect();
+            let secret = json!({"data": data, "metadata": {"annotations": {"a": "x".repeat(100_000)}}});
+            let shown: Value = serde_json::from_slice(&redact(secret.to_string().as_bytes())).unwrap();
+            shown["metadata"]["annotations"].as_object().unwrap().len()
+        };
+        assert_eq!([shown(10), shown(2000)], [1, 0]);
     }
 }

@@ -98,6 +98,9 @@ impl Source<'_> {
                 self.path(&labels, &self.selection.fields, &[("limit", PAGE_SIZE), ("continue", &token)]);
             let page = self.page(&path, detail, PAGE_DEADLINE, &mut each).await?;
             match page.next.filter(|next| !next.is_empty()) {
+                Some(next) if next == token => {
+                    return Err(ApiError::Unreadable("a page of a list names itself as the next".into()));
+                }
                 Some(next) => token = next,
                 None => return Ok(page.resource_version),
             }
@@ -121,8 +124,11 @@ impl Source<'_> {
         mut read: impl FnMut(Sent<'_>) -> T + Send,
     ) -> Result<Option<T>, ApiError> {
         let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let fields = format!("metadata.name={escaped},{}", self.selection.fields);
-        let path = self.path(&self.selection.labels, fields.trim_end_matches(','), &[]);
+        let fields = match self.selection.fields.as_str() {
+            "" => format!("metadata.name={escaped}"),
+            others => format!("metadata.name={escaped},{others}"),
+        };
+        let path = self.path(&self.selection.labels, &fields, &[]);
         let mut found = None;
         self.page(&path, detail, CALL_DEADLINE, &mut |sent| found = Some(read(sent))).await?;
         Ok(found)
@@ -172,7 +178,7 @@ pub(super) struct Events {
 }
 
 impl Events {
-    fn new(body: Body) -> Self {
+    pub fn new(body: Body) -> Self {
         Self { body, buffer: BytesMut::new(), searched: 0, line: BytesMut::new() }
     }
 
@@ -241,5 +247,33 @@ mod tests {
             assert!(matches!(events.next().await, Ok(Some(_))));
             assert_eq!(events.next().await.is_ok(), length == 0, "{length}");
         }
+    }
+
+    #[tokio::test]
+    async fn an_event_that_does_not_end_is_refused_at_the_limit() {
+        let error = Events::new(vec![b'{'; MAX_OBJECT_BYTES + 1].into()).next().await.err().unwrap();
+        assert!(error.to_string().ends_with("an object is longer than 67108864 bytes"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_list_whose_pages_never_move_on_is_refused() {
+        let stuck = tower::service_fn(|_| async {
+            let page = r#"{"metadata":{"continue":"x"},"items":[]}"#.to_owned();
+            Ok::<_, std::convert::Infallible>(http::Response::new(page))
+        });
+        let kind = crate::cache::Kind::new("v1", "Pod");
+        let source = Source {
+            api: &ApiClient::new(kube::Client::new(stuck, "default")),
+            resource: Arc::new(Resource {
+                kind: kind.clone(),
+                plural: "pods".into(),
+                namespaced: true,
+                has_status: true,
+            }),
+            selection: &Selection::new(kind, false, &crate::Scope::all()).unwrap(),
+            namespace: None,
+        };
+        let error = source.list(Detail::Whole, &LabelSelector::default(), |_| ()).await.unwrap_err();
+        assert!(error.to_string().ends_with("names itself as the next"), "{error}");
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{Kind, ObjectKey, Version};
@@ -20,7 +20,15 @@ pub(super) struct Sent<'a> {
 
 impl<'a> Sent<'a> {
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
-        Ok(Self { json, header: serde_json::from_str(json)? })
+        Self::new(json, serde_json::from_str(json)?)
+    }
+
+    /// Serde also reads a header from an array, which has no members to trim.
+    pub fn new(json: &'a str, header: Header<'a>) -> serde_json::Result<Self> {
+        if !json.trim_ascii_start().starts_with('{') {
+            return Err(serde::de::Error::custom("it is not an object"));
+        }
+        Ok(Self { json, header })
     }
 }
 
@@ -28,9 +36,9 @@ impl<'a> Sent<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Header<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     kind: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     api_version: Option<&'a RawValue>,
     #[serde(borrow)]
     pub metadata: Metadata<'a>,
@@ -58,8 +66,13 @@ pub(crate) struct Metadata<'a> {
     pub annotations: Option<&'a RawValue>,
     #[serde(borrow)]
     pub owner_references: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     managed_fields: Option<&'a RawValue>,
+}
+
+/// A member that is null is still there to be replaced or removed.
+fn even_null<'a, D: Deserializer<'a>>(member: D) -> Result<Option<&'a RawValue>, D::Error> {
+    Deserialize::deserialize(member).map(Some)
 }
 
 impl Metadata<'_> {
@@ -113,9 +126,9 @@ impl Trimmer {
             copied = range.end;
         }
         trimmed.extend_from_slice(&json.as_bytes()[copied..]);
-        if memchr::memchr(b'\n', &trimmed).is_some() {
+        if memchr::memchr2(b'\n', b'\r', &trimmed).is_some() {
             // In JSON a raw line break can only be white space.
-            trimmed.retain(|byte| *byte != b'\n');
+            trimmed.retain(|byte| !matches!(byte, b'\n' | b'\r'));
         }
         trimmed
     }
@@ -199,5 +212,12 @@ mod tests {
                 "{depth}"
             );
         }
+    }
+
+    #[test]
+    fn a_null_member_is_trimmed_as_any_other_and_an_array_is_no_object() {
+        let trimmed = trim(r#"{"kind":null,"apiVersion":null,"metadata":{"managedFields":null}}"#);
+        assert_eq!(trimmed, r#"{"kind":"Pod","apiVersion":"v1","metadata":{}}"#);
+        assert!(Sent::parse("[{},null,{}]").is_err());
     }
 }

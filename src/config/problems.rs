@@ -88,7 +88,12 @@ impl Display for ConfigError {
             if !key.0.is_empty() {
                 write!(f, ": {key}")?;
             }
-            write!(f, ": {message}")?;
+            f.write_str(": ")?;
+            // A message may quote the file.
+            message.chars().try_for_each(|c| match c.is_control() {
+                true => write!(f, "{}", c.escape_debug()),
+                false => write!(f, "{c}"),
+            })?;
         }
         Ok(())
     }

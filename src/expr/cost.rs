@@ -32,6 +32,7 @@ thread_local! {
 pub(super) fn within_budget<T>(evaluate: impl FnOnce() -> T) -> Option<(T, usize)> {
     LEFT.set(Some(BUDGET));
     let result = evaluate();
+    super::pattern::forget_all();
     LEFT.get().map(|left| (result, BUDGET - left))
 }
 
@@ -89,6 +90,10 @@ fn meter_inside(node: &mut IdedExpr) -> i64 {
                     "join" if call.args.len() == 1 => call.func_name = "join.@metered".to_owned(),
                     _ => {}
                 }
+            }
+            if call.func_name == "matches" {
+                call.args.splice(..0, call.target.take().map(|target| *target));
+                call.func_name = "matches.@metered".to_owned();
             }
             parts
         }

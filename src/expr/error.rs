@@ -58,7 +58,7 @@ impl EvalError {
                 if selects && types.first().is_some_and(|target| target == "null_type") {
                     return missing("it reads a field of null");
                 }
-                let function = overload.function().trim_matches(['_', '@']);
+                let function = overload.function().trim_end_matches(".@metered").trim_matches(['_', '@']);
                 format!("`{function}` does not take ({})", types.join(", "))
             }
             ExecutionError::UnexpectedType { got, want } => format!("found {got} where {want} is needed"),

@@ -13,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::references::{Image, git_repository};
-use super::{cost, value};
+use super::{cost, pattern, value};
 
 pub(super) type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
@@ -65,6 +65,7 @@ fn declare(env: &mut Env) -> Result<(), DeclarationError> {
     let (all, some) = (vec![STRING_TYPE, STRING_TYPE], vec![STRING_TYPE, STRING_TYPE, INT_TYPE]);
     env.add_member_overload("replace.@metered", "all", STRING_TYPE, all, replace)?;
     env.add_member_overload("replace.@metered", "some", STRING_TYPE, some, replace)?;
+    env.add_overload("matches.@metered", "pattern", vec![STRING_TYPE, STRING_TYPE], matches)?;
     env.add_member_overload("join.@metered", "with", LIST_TYPE, vec![STRING_TYPE], join)
 }
 
@@ -125,6 +126,10 @@ fn same_image<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let name = |argument| Image::parse(text(argument)).map(|image| image.name());
     let (left, right) = (name(&args[0]), name(&args[1]));
     Ok(CowVal::owned(CelBool::from(left.is_some() && left == right)))
+}
+
+fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    Ok(CowVal::owned(CelBool::from(pattern::is_match(text(&args[0]), text(&args[1]))?)))
 }
 
 /// As the interpreter's, but paid for before the result is built.

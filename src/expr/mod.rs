@@ -7,6 +7,9 @@ mod analysis;
 mod cost;
 mod error;
 mod functions;
+#[cfg(test)]
+mod fuzz;
+mod pattern;
 mod references;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,7 @@
 //! Git URLs and image references, each of which has many spellings.
 
+use std::net::Ipv6Addr;
+
 /// `host/path` in lower case, for a URL or for the `git@host:path` form.
 ///
 /// The port is dropped, because one repository has different ports for SSH and HTTPS.
@@ -7,16 +9,31 @@ pub(super) fn git_repository(url: &str) -> Option<String> {
     let url = url.trim().split(['?', '#']).next()?;
     let (authority, path) = match url.split_once("://") {
         Some((_, rest)) => rest.split_once('/')?,
-        None => url.split_at_checked(url.find([':', '/'])?)?,
+        None => url.split_once([':', '/'])?,
     };
-    let host = authority.rsplit('@').next()?;
-    let host = match host.rsplit_once(':') {
+    let host = without_port(authority.rsplit('@').next()?);
+    let path = path.trim_matches('/').to_lowercase();
+    let path = path.strip_suffix(".git").unwrap_or(&path).trim_end_matches('/');
+    (is_host(host) && !path.is_empty()).then(|| format!("{}/{path}", host.to_lowercase()))
+}
+
+/// A name, or an IPv6 address in brackets.
+fn is_host(host: &str) -> bool {
+    match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => is_word(host),
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'))
+}
+
+fn without_port(authority: &str) -> &str {
+    match authority.rsplit_once(':') {
         Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
-        _ => host,
-    };
-    let path = path.trim_start_matches(':').trim_matches('/').to_lowercase();
-    let path = path.strip_suffix(".git").unwrap_or(&path);
-    (!host.is_empty() && !path.is_empty()).then(|| format!("{}/{path}", host.to_lowercase()))
+        _ => authority,
+    }
 }
 
 /// An image reference with Docker's defaults filled in. A part that is absent is empty.
@@ -39,17 +56,22 @@ impl Image {
         };
         let name = name.to_lowercase();
         let (registry, repository) = match name.split_once('/') {
-            Some(("index.docker.io" | "registry-1.docker.io", path)) => ("docker.io", path),
-            Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
+            Some((host, path)) if names_a_registry(host) => (
+                host.strip_suffix(":443")
+                    .filter(|host| names_a_registry(host) && is_host(host))
+                    .unwrap_or(host),
+                path,
+            ),
             _ => ("docker.io", name.as_str()),
         };
-        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-        if repository.split('/').any(|part| part.is_empty() || !part.chars().all(allowed)) {
+        if !is_host(without_port(registry)) || !repository.split('/').all(is_word) {
             return None;
         }
+        let is_hub = matches!(registry, "index.docker.io" | "registry-1.docker.io");
+        let registry = if is_hub { "docker.io" } else { registry };
         let library = if registry == "docker.io" && !repository.contains('/') { "library/" } else { "" };
         Some(Self {
-            registry: registry.strip_suffix(":443").unwrap_or(registry).to_owned(),
+            registry: registry.to_owned(),
             repository: format!("{library}{repository}"),
             tag: tag.to_owned(),
             digest: digest.to_owned(),
@@ -59,4 +81,9 @@ impl Image {
     pub(super) fn name(&self) -> String {
         format!("{}/{}", self.registry, self.repository)
     }
+}
+
+/// Otherwise the first part of a name is an account on Docker Hub.
+fn names_a_registry(first_part: &str) -> bool {
+    first_part.contains(['.', ':']) || first_part == "localhost"
 }

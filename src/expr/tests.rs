@@ -138,6 +138,9 @@ fn costly_expressions_stop_at_the_budget() {
         "object.text.replace('', object.text)",
         "object.list.map(n, '').join(object.text)",
         "lists.range(100000).distinct()",
+        "object.list.exists(n, 'a'.matches('[a-z]{400}' + string(n)))",
+        "object.text.matches('([a-x]{100}){100}y')",
+        "'a'.matches(object.text)",
         &doubling,
     ] {
         assert!(eval(source, &object).unwrap_err().to_string().contains("costs more than"), "{source}");
@@ -221,6 +224,7 @@ fn every_spelling_of_a_git_url_is_the_same_repository() {
         "ssh://git@github.com:22/acme/shop.GIT",
         "git://github.com/acme/shop?ref=main",
         "github.com/acme/shop",
+        "github.com:/acme/shop/.git",
     ] {
         assert_eq!(value(&format!("gitRepo('{url}')")), json!("github.com/acme/shop"), "{url}");
     }
@@ -242,5 +246,26 @@ fn an_image_reference_gets_dockers_defaults() {
                "tag": "V1", "digest": "sha256:ff"})
     );
     assert_eq!(value("sameImage('nginx:1', 'index.docker.io/library/nginx@sha256:ff')"), json!(true));
+    assert_eq!(value("sameImage('nginx', 'index.docker.io:443/nginx')"), json!(true));
     assert_eq!(value("sameImage('ghcr.io/a/nginx', 'a/nginx') || sameImage('', '')"), json!(false));
+}
+
+#[test]
+fn a_loop_pays_for_its_pattern_once() {
+    assert_eq!(value(r"lists.range(5000).all(n, string(n).matches('^\\w+$'))"), json!(true));
+    assert_eq!(value("['main'.matches('^ma'), matches('main', '^in')]"), json!([true, false]));
+    assert!(eval("'a'.matches('(')", &Value::Null).unwrap_err().to_string().contains("`matches` rejected"));
+}
+
+#[test]
+fn a_quote_in_a_comment_opens_no_string() {
+    let template = json!(["${1 // it's one\n + 2}", "${'a//b}' // why}"]);
+    assert_eq!(render(template, Value::Null).unwrap(), json!([3, "a//b}"]));
+}
+
+#[test]
+fn an_expression_or_a_url_that_is_too_long_is_refused() {
+    assert_eq!(rejection(&format!("'{}'", "x".repeat(8191))), "the expression is longer than 8192 bytes");
+    let error = url("http://flags.internal/${object}", &"x".repeat(8192)).unwrap_err().to_string();
+    assert!(error.ends_with("it makes the URL longer than 8192 bytes"), "{error}");
 }

@@ -73,15 +73,19 @@ pub(super) fn scalar(expr: &Expr, vars: &Vars<'_>) -> Result<String, EvalError> 
 }
 
 /// Where the expression at the start of `source` ends, passing over its own braces and strings.
+///
+/// In a comment a quote is only text, but a brace counts, so that `${a // why}` ends.
 fn closing_brace(source: &str) -> Option<usize> {
     let bytes = source.as_bytes();
-    let (mut at, mut depth) = (0, 0_usize);
+    let (mut at, mut depth, mut in_comment) = (0, 0_usize, false);
     loop {
         match *bytes.get(at)? {
             b'{' => depth += 1,
             b'}' if depth == 0 => return Some(at),
             b'}' => depth -= 1,
-            quote @ (b'"' | b'\'') => {
+            b'/' if bytes[at..].starts_with(b"//") => in_comment = true,
+            b'\n' => in_comment = false,
+            quote @ (b'"' | b'\'' | b'`') if !in_comment => {
                 let raw = at > 0 && bytes[at - 1].eq_ignore_ascii_case(&b'r');
                 let triple = [quote; 3];
                 let fence = if bytes[at..].starts_with(&triple) { &triple[..] } else { &triple[..1] };

@@ -1,7 +1,7 @@
 //! A server certificate that follows its files.
 
 use std::{
-    fmt, fs, io,
+    fmt, io,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -91,7 +91,7 @@ impl Files {
 }
 
 fn read_pem(path: &Path) -> io::Result<Vec<u8>> {
-    let bytes = fs::read(path)?;
+    let bytes = crate::file::read_at_most(path, crate::file::MAX_PEM_BYTES)?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 

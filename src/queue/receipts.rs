@@ -66,7 +66,7 @@ pub(crate) struct Record {
 impl Accepted {
     /// The receipt's id.
     pub fn id(&self) -> String {
-        format!("{:016x}-{}", self.0.process, self.0.number)
+        id_of(self.0.process, self.0.number)
     }
 
     /// The receipt as it stands.
@@ -172,13 +172,11 @@ impl Receipts {
     }
 
     pub fn find(&self, id: &str, now: Timestamp) -> Result<Accepted, NoReceipt> {
-        let parse = |(process, number): (&str, &str)| {
-            Some((
-                u64::from_str_radix(process, 16).ok().filter(|_| process.len() == 16)?,
-                number.parse().ok()?,
-            ))
-        };
-        let (process, number): (u64, u64) = id.split_once('-').and_then(parse).ok_or(NoReceipt::Unknown)?;
+        let parse =
+            |(process, number): (&str, &str)| u64::from_str_radix(process, 16).ok().zip(number.parse().ok());
+        let parsed = id.split_once('-').and_then(parse);
+        let (process, number) =
+            parsed.filter(|(process, number)| id_of(*process, *number) == id).ok_or(NoReceipt::Unknown)?;
         if process != self.process {
             return Err(NoReceipt::Expired);
         }
@@ -190,6 +188,10 @@ impl Receipts {
     pub fn newest_first(&self) -> impl Iterator<Item = &Accepted> {
         self.kept.iter().rev()
     }
+}
+
+fn id_of(process: u64, number: u64) -> String {
+    format!("{process:016x}-{number}")
 }
 
 fn is_old(accepted: &Accepted, now: Timestamp) -> bool {
@@ -212,7 +214,7 @@ mod tests {
         assert_eq!(find(&receipts, &ids[1], now), Ok(ids[1].clone()));
         assert_eq!(find(&receipts, &ids[1], now + 2 * MAX_AGE), Err(NoReceipt::Expired));
         assert_eq!(find(&Receipts::new(2), &ids[1], now), Err(NoReceipt::Expired));
-        for id in ["", "nonsense", "0000000000000001-0", "0000000000000001-99999"] {
+        for id in ["", "nonsense", "0000000000000001-0", "0000000000000001-+02", "0000000000000001-99999"] {
             assert_eq!(find(&receipts, id, now), Err(NoReceipt::Unknown), "{id}");
         }
     }

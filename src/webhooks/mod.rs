@@ -5,6 +5,8 @@
 
 mod cloudevents;
 mod delivery;
+#[cfg(test)]
+mod fuzz;
 mod payload;
 mod proof;
 mod sender;

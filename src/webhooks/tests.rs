@@ -17,7 +17,7 @@ const PUSH_SHA256: &str = "d8f89f0618acd61fe621aa4e64078c0e2bca15d0b578b7f3eb734
 const FORM: &str = "content-type: application/x-www-form-urlencoded";
 const BEARER: &str = "authorization: Bearer secret";
 const WHSEC: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
-const SIGNED_AT: i64 = 1_614_265_330;
+pub(super) const SIGNED_AT: i64 = 1_614_265_330;
 const STANDARD_BODY: &str = r#"{"test": 2432232314}"#;
 const STANDARD_HEAD: &str = "webhook-id: msg_p5jXN8AQM9LWM0D4loKWxJek\nwebhook-timestamp: 1614265330\n\
     webhook-signature: v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
@@ -52,7 +52,7 @@ fn basic(pair: &str) -> String {
 }
 
 /// Sender, secret, head, body.
-fn signature_vectors() -> Vec<(Sender, &'static str, String, &'static str)> {
+pub(super) fn signature_vectors() -> Vec<(Sender, &'static str, String, &'static str)> {
     let github =
         "x-hub-signature-256: sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
     let atlassian =
