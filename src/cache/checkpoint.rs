@@ -17,7 +17,7 @@ const FORMAT: u32 = 1;
 /// As for a watch event.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// Counting goes on from it, and must not overflow.
-const MAX_SEQUENCE: u64 = u64::MAX / 2;
+const MAX_SEQUENCE: u64 = 1 << 62;
 
 /// A moment in one cache's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ mod hooks;
 mod http_api;
 mod library;
 mod library_examples;
+mod limits;
 mod listeners;
 mod never_back_in_time;
 mod never_silently_stale;
