@@ -243,6 +243,16 @@ test('a token for one namespace sees that one, and is told what it may not do', 
   assert.doesNotMatch(await page.content(), /secret-plan/);
 });
 
+test('a token that may not read is told so, and is not told that all is well', async () => {
+  const tokens = [{name: 'ci', file: world.file('the-token-of-a-pipeline'), allow: ['trigger']}];
+  const {url} = await serve('blind', ['shop'], {auth: {tokens}});
+  const page = await open(url, {expected: /status of 40[13]/});
+  await page.getByLabel('Bearer token').fill('the-token-of-a-pipeline');
+  await button(page, 'Use token').click();
+  await heading(page, 'The status is not known').waitFor();
+  for (const name of ['Controllers', 'Caches']) await region(page, name).getByText('token:ci may not').waitFor();
+});
+
 test('a lost connection is plain, keeps the last data, and heals by itself', async () => {
   const {url, stop, config} = await serve('outage', ['shop']);
   const page = await open(url, {expected: /net::ERR_|status of 503/});
@@ -269,6 +279,30 @@ test('a cache that cannot be filled comes first, with its cause, until it heals'
   await heading(page, 'All is well').waitFor();
   await page.getByRole('link', {name: 'gadgets'}).click();
   await page.getByText('This cache is empty.').waitFor();
+});
+
+test('a standby shows the leader’s failures, not its own zeros, and triggers through it', async () => {
+  world.flags.set('standby/shop', 503);
+  const leaderElection = {lease: 'doorbell', namespace: 'standby', peerKeyFile: world.file('k'.repeat(64))};
+  const leader = await serve('standby', ['shop'], {leaderElection});
+  const {holder} = await eventually('the first replica leads', async () => {
+    const standing = await (await fetch(`${leader.url}/v1/leader`)).json();
+    return standing.isLeader && standing;
+  });
+  const standby = await world.serve(leader.config);
+  cleanups.push(standby.stop);
+  const page = await open(standby.url);
+  await heading(page, '1 object is failing').waitFor();
+  await region(page, 'Health').getByText(`standby; ${holder} leads`).waitFor();
+  assert.equal(await page.getByRole('columnheader', {name: 'Failing'}).count(), 0);
+
+  await button(page, 'Reconcile standby/shop').click();
+  await region(page, 'Receipt').getByText('503').waitFor();
+  world.flags.delete('standby/shop');
+  await region(page, 'Runs of widgets').getByRole('button').click();
+  await region(page, 'Receipt').getByRole('status').getByText('succeeded').waitFor();
+  await button(page, 'Close').click();
+  await heading(page, 'All that this standby sees is well').waitFor();
 });
 
 test('ages follow the server’s clock, not the viewer’s', async () => {
@@ -347,7 +381,7 @@ test('the API browser lists every operation and sends one, behind a prefix', asy
   await operation.getByText('"state": "succeeded"').waitFor();
 });
 
-test('nothing is wider than a phone, and the dark scheme is dark', async () => {
+test('nothing overflows a phone or half a screen, and the dark scheme is dark', async () => {
   const name = 'long-'.repeat(12).slice(0, -1);
   world.flags.set(`narrow/${name}`, {colour: 'x'.repeat(300)});
   const {url} = await serve('narrow', [name]);
@@ -356,7 +390,10 @@ test('nothing is wider than a phone, and the dark scheme is dark', async () => {
     all.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.textContent.slice(0, 80)));
   await button(page, `Reconcile narrow/${name}`).click();
   await region(page, 'Receipt').getByRole('status').getByText('failed').waitFor();
-  assert.deepEqual(await overflowing(), []);
+  for (const width of [1280, 960, 360]) {
+    await page.setViewportSize({width, height: 740});
+    assert.deepEqual(await overflowing(), [], `at ${width}px`);
+  }
   await page.goto(`${url}/docs#reconcile`);
   await page.locator('#reconcile').getByRole('button', {name: 'Send POST'}).waitFor();
   assert.deepEqual(await overflowing(), []);

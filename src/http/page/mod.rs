@@ -39,8 +39,8 @@ const STATUS: File = embed!("status.html");
 const DOCS: File = embed!("docs.html");
 const ASSETS: &[File] = assets! {
     "icon.svg" "base.css" "api.js" "dom.js" "format.js" "token.js"
-    "status.css" "status.js" "activity.js" "chart.js" "health.js" "objects.js" "overview.js" "panel.js"
-    "place.js" "ring.js" "sources.js" "store.js" "widgets.js"
+    "status.css" "status.js" "activity.js" "chart.js" "failing.js" "health.js" "objects.js" "overview.js"
+    "panel.js" "place.js" "ring.js" "sources.js" "store.js" "widgets.js"
     "docs.css" "docs.js" "schema.js" "trial.js"
 };
 

@@ -98,6 +98,8 @@ declare namespace OpenApi {
     parameters?: Parameter[];
     requestBody?: {content: Content};
     responses: Record<string, Response>;
+    /** Empty if it takes no token. */
+    security?: unknown[];
   }
 
   type Route = Operation & {method: string; path: string};

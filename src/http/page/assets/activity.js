@@ -39,7 +39,7 @@ function receipts() {
   /** @param {Api.ReceiptSummary} receipt */
   const subject = ({matched, object}) => (matched === 1 && object ? keyOf(object) : counted(matched, 'object'));
   return section(title, more, shown(answer, () => !rows.length
-    ? note('None yet. Every trigger leaves one.')
+    ? note(hasToken() ? 'None that this token may read.' : 'None yet. Every trigger leaves one.')
     : table(rows, ({id}) => id, [
       {
         title: 'Triggered',

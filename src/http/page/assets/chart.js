@@ -28,8 +28,10 @@ export function chart({bucketSeconds, succeeded, failed}) {
 
   const span = age(succeeded.length * bucketSeconds * 1000);
   const label = `In the last ${span}: ${outcomes(sum(succeeded), sum(failed))}`;
+  const width = succeeded.length * STEP;
+  const size = {width, height: HEIGHT, viewBox: `0 0 ${width} ${HEIGHT}`, preserveAspectRatio: 'none'};
   return h('div', {class: 'chart'},
-    h('svg', {role: 'img', 'aria-label': label, width: succeeded.length * STEP, height: HEIGHT}, bars),
+    h('svg', {role: 'img', 'aria-label': label, ...size}, bars),
     h('div', {'aria-hidden': 'true'},
       h('span', {class: 'aside'}, `${number(sum(succeeded))} succeeded`),
       h('span', {class: sum(failed) ? 'aside bad' : 'aside'}, `${number(sum(failed))} failed`)));

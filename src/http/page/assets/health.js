@@ -3,6 +3,7 @@
 import {now} from './api.js';
 import {sum} from './chart.js';
 import {h} from './dom.js';
+import {failures} from './failing.js';
 import {age, counted} from './format.js';
 import {keyOf} from './place.js';
 import * as sources from './sources.js';
@@ -58,35 +59,42 @@ function* controllerTroubles({name, blockedBy, oldestWaitSeconds, queued, unsett
 
 /** @returns {{tone: Tone, title: string, summary?: string, troubles: Trouble[]}} */
 export function verdict() {
-  const answers = [sources.controllers(), sources.caches()];
+  const answers = [sources.controllers(), sources.caches(), sources.leadership()];
   if (answers.some(({data, error}) => !data && !error)) return {tone: 'plain', title: 'Loading…', troubles: []};
   const controllers = sources.controllers().data?.items ?? [];
   const caches = sources.caches().data?.items ?? [];
+  const {election, isLeader, holder} = sources.leadership().data ?? {};
+  /** @type {Trouble[]} */
+  const leaderless = election && !holder ? [{tone: 'bad', title: 'No replica leads, so nothing runs'}] : [];
   const troubles = [
+    ...leaderless,
     ...caches.flatMap((cache) => [...cacheTroubles(cache)]),
     ...controllers.flatMap((controller) => [...controllerTroubles(controller)]),
   ].sort((a, b) => Number(b.tone === 'bad') - Number(a.tone === 'bad'));
-  const failing = sum(controllers.map((controller) => controller.failing));
+  const {total: failing, isExact} = failures();
   const summary = [
     counted(controllers.length, 'controller'),
     counted(caches.length, 'cache'),
     counted(sum(caches.map((cache) => cache.objects)), 'object'),
-  ].join(' · ');
+    election && holder && (isLeader ? `this replica leads, as ${holder}` : `standby; ${holder} leads`),
+  ].filter(Boolean).join(' · ');
 
   if (failing || troubles.length) {
     const parts = [
-      failing && `${counted(failing, 'object is', 'objects are')} failing`,
+      failing && `${isExact ? '' : 'At least '}${counted(failing, 'object is', 'objects are')} failing`,
       troubles.length && counted(troubles.length, failing ? 'other problem' : 'problem'),
     ];
     const tone = failing || troubles[0].tone === 'bad' ? 'bad' : 'warn';
     return {tone, title: parts.filter(Boolean).join(', and '), summary, troubles};
   }
   if (answers.some(({error}) => error)) return {tone: 'plain', title: 'The status is not known', troubles};
+  if (!isExact) return {tone: 'plain', title: 'This standby sees only part of the status', summary, troubles};
   if (controllers.length + caches.length === 0) {
     const why = hasToken() ? 'This token may see no controller or cache.' : 'No controller or cache is configured.';
     return {tone: 'plain', title: 'Nothing to show', summary: why, troubles};
   }
-  return {tone: 'good', title: hasToken() ? 'All that this token sees is well' : 'All is well', summary, troubles};
+  const seer = hasToken() ? 'token' : !isLeader && 'standby';
+  return {tone: 'good', title: seer ? `All that this ${seer} sees is well` : 'All is well', summary, troubles};
 }
 
 export function verdictView() {

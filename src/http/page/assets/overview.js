@@ -1,22 +1,14 @@
 // The first view: what is wrong, then controllers, caches and what has lately been asked of them.
 
 import {activity} from './activity.js';
-import {chart, sum} from './chart.js';
+import {chart} from './chart.js';
 import {h} from './dom.js';
+import {failingObjects} from './failing.js';
 import {age, bytes, number} from './format.js';
 import {LONG_WAIT_SECONDS, isSilent, verdictView} from './health.js';
-import {NO_PANEL, keyOf, link, place} from './place.js';
-import {reconcileButton} from './ring.js';
+import {NO_PANEL, link} from './place.js';
 import * as sources from './sources.js';
-import {redraw} from './store.js';
-import {
-  NARROW_THE_NAMESPACE, ago, aside, badge, count, errorText, muted, nextRun, note, objectLink, section, shown, table,
-} from './widgets.js';
-
-/** Failing objects shown for each controller: few enough to leave the rest in sight, and on request. */
-const [FEW_FAILING, MOST_FAILING] = [5, 100];
-
-let failingShown = FEW_FAILING;
+import {ago, aside, badge, count, muted, note, section, shown, table} from './widgets.js';
 
 export function overview() {
   return [
@@ -30,47 +22,13 @@ export function overview() {
   ];
 }
 
-function failingObjects() {
-  const controllers = (sources.controllers().data?.items ?? []).filter(({failing}) => failing > 0);
-  if (!controllers.length) return null;
-  const {namespace} = place();
-  const queues = controllers.map(({name}) => sources.queue(name, namespace, MOST_FAILING));
-  const rows = controllers.flatMap((controller, index) =>
-    (queues[index].data?.failing ?? []).slice(0, failingShown).map((status) => ({controller, status})));
-  const total = sum(controllers.map(({failing}) => failing));
-  const hasMore = queues.some(({data}) => data && data.failing.length > FEW_FAILING);
-  const toggle = () => {
-    failingShown = failingShown === FEW_FAILING ? MOST_FAILING : FEW_FAILING;
-    redraw();
-  };
-
-  const remark = [
-    rows.length < total && `${number(rows.length)} of ${number(total)}`,
-    namespace && h('span', {}, `only in ${namespace}`),
-    hasMore && h('button', {onclick: toggle}, failingShown === FEW_FAILING ? 'Show more' : 'Show fewer'),
-  ];
-  return section('Failing objects', remark,
-    rows.length > 0 && table(rows, ({controller, status}) => `${controller.name} ${keyOf(status)}`, [
-      {
-        title: 'Object',
-        kind: 'lead',
-        cell: ({controller, status}) => [objectLink(controller.cache, status), aside(controller.name)],
-      },
-      {title: 'Error', kind: 'prose', cell: ({status}) => h('div', {class: 'clipped'}, errorText(status.error))},
-      {title: 'Failures', kind: 'number', hint: 'In a row', cell: ({status}) => number(status.failures)},
-      {title: 'Next run', kind: 'number', cell: ({status}) => h('span', {class: 'steady'}, nextRun(status))},
-      {title: 'Action', kind: 'action', cell: ({controller, status}) => reconcileButton(controller, keyOf(status))},
-    ]),
-    queues.map((queue) => shown(queue, () => null, NARROW_THE_NAMESPACE)),
-    !rows.length && queues.every(({data}) => data) && note(namespace ? 'None in this namespace.' : 'None now.'));
-}
-
 /** @param {Api.Controller[]} controllers */
 function controllerTable(controllers) {
   /** @type {(title: string, lane: keyof Api.Controller['lanes'], what: string) => Column<Api.Controller>} */
   const lane = (title, lane, what) =>
     ({title, kind: 'number', hint: `Queued for ${what}`, cell: ({lanes}) => count(lanes[lane], 'busy')});
-  return table(controllers, ({name}) => name, [
+  /** @type {Column<Api.Controller>[]} */
+  const columns = [
     {
       title: 'Controller',
       kind: 'lead',
@@ -98,7 +56,14 @@ function controllerTable(controllers) {
     },
     {title: 'Failing', kind: 'number', cell: ({failing}) => count(failing, 'bad')},
     {title: 'Runs', kind: 'number', hint: 'Since the process started', cell: ({runs}) => count(runs)},
-  ]);
+  ];
+  if (!sources.isStandby()) return table(controllers, ({name}) => name, columns);
+  // Its zeros would pass for the leader's.
+  return [
+    table(controllers, ({name}) => name, columns.slice(0, 1)),
+    note('This replica is a standby and runs nothing, so counts and charts are on the leader’s page. ',
+      'The queues, runs and receipts shown here are the leader’s.'),
+  ];
 }
 
 /** @param {Api.Cache[]} caches */

@@ -14,6 +14,15 @@ export function caches() {
   return read('v1/caches');
 }
 
+/** @returns {Answer<Schemas['Leadership']>} */
+export function leadership() {
+  return read('v1/leader');
+}
+
+export function isStandby() {
+  return leadership().data?.isLeader === false;
+}
+
 /** @returns {Answer<Schemas['ReceiptList']>} */
 export function receipts() {
   return read('v1/receipts');

@@ -80,12 +80,12 @@ export class TokenForm {
     this.#toggle.textContent = token && !this.#refusal ? 'Token ✓' : 'Token';
     const refused = token && this.#refusal;
     const title = refused ? 'The token was refused' : this.#refusal ? 'This server needs a token' : 'Token';
-    const error = this.#mistake || (refused && refused.detail);
+    const error = this.#mistake || (refused && `The server says: ${refused.detail}.`);
     update(this.#place, this.#isOpen && form({class: 'card token'}, (value) => this.#use(value('token')),
       h('h2', {}, title),
       error && h('p', {class: 'bad', role: 'alert'}, error),
       h('p', {class: 'muted'},
-        'One from ', h('code', {}, 'auth.tokens'), ', or from ', h('code', {}, 'kubectl create token'),
+        'Paste one from ', h('code', {}, 'auth.tokens'), ', or from ', h('code', {}, 'kubectl create token'),
         ' with Doorbell’s audience. This tab keeps it until it is closed, and sends it only to this server.'),
       h('div', {class: 'row'},
         input({name: 'token', type: 'password', required: true, 'aria-label': 'Bearer token'}),

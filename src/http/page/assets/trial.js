@@ -9,7 +9,7 @@ import {credentials, hasToken} from './token.js';
 const CHARACTERS_SHOWN = 200_000;
 const HEADERS_SHOWN = ['content-type', 'location', 'etag', 'retry-after'];
 
-/** @typedef {{method: string, url: string, headers: Record<string, string>, body?: string}} Request */
+/** @typedef {{method: string, url: string, headers: Record<string, string>, body?: string, isOpen: boolean}} Request */
 
 /**
  * @param {OpenApi.Route} route
@@ -51,7 +51,7 @@ export function trial(route, example, bodyFields) {
  * @param {FormData} fields
  * @returns {Request}
  */
-function requestOf({method, path, parameters = [], requestBody}, fields) {
+function requestOf({method, path, parameters = [], requestBody, security}, fields) {
   /** @type {Record<string, string>} */
   const headers = requestBody ? {'content-type': 'application/json'} : {};
   const query = new URLSearchParams();
@@ -63,15 +63,16 @@ function requestOf({method, path, parameters = [], requestBody}, fields) {
   }
   const url = new URL(`.${path}`, location.href);
   url.search = String(query);
-  return {method, url: url.href, headers, body: requestBody && String(fields.get('body'))};
+  const body = requestBody && String(fields.get('body'));
+  return {method, url: url.href, headers, body, isOpen: security?.length === 0};
 }
 
 /** @param {Request} request */
-function curl({method, url, headers, body}) {
+function curl({method, url, headers, body, isOpen}) {
   const quoted = (/** @type {string} */ text) => `'${text.replaceAll("'", String.raw`'\''`)}'`;
   return [
     `curl${method === 'GET' ? '' : ` -X ${method}`} ${quoted(url)}`,
-    hasToken() && '-H "Authorization: Bearer $DOORBELL_TOKEN"',
+    hasToken() && !isOpen && '-H "Authorization: Bearer $DOORBELL_TOKEN"',
     ...Object.entries(headers).map(([name, value]) => `-H ${quoted(`${name}: ${value}`)}`),
     body && `--data-raw ${quoted(body.replace(/\n\s*/g, ''))}`,
   ].filter(Boolean).join(' \\\n  ');
@@ -82,7 +83,7 @@ function curl({method, url, headers, body}) {
  * @param {Element} result
  * @param {AbortController} sending
  */
-async function send({method, url, headers, body}, result, sending) {
+async function send({method, url, headers, body, isOpen}, result, sending) {
   const cancel = () => {
     sending.abort();
     update(result, h('p', {class: 'muted'}, 'Cancelled.'));
@@ -90,7 +91,7 @@ async function send({method, url, headers, body}, result, sending) {
   update(result, h('div', {class: 'row muted'}, 'Waiting…', h('button', {type: 'button', onclick: cancel}, 'Cancel')));
   const began = performance.now();
   try {
-    const options = {method, headers: {...credentials(), ...headers}, body, signal: sending.signal};
+    const options = {method, headers: {...(!isOpen && credentials()), ...headers}, body, signal: sending.signal};
     const response = await fetch(url, {...options, cache: 'no-store'});
     const text = await readSome(response);
     const lines = HEADERS_SHOWN.filter((name) => response.headers.has(name))
@@ -101,7 +102,7 @@ async function send({method, url, headers, body}, result, sending) {
         h('span', {class: 'muted'},
           ` in ${number(Math.round(performance.now() - began))} ms`,
           text.length >= CHARACTERS_SHOWN && `; cut after ${number(CHARACTERS_SHOWN)} characters`,
-          response.status === 401 && '; enter a token at the top of the page')),
+          response.status === 401 && !isOpen && '; enter a token at the top of the page')),
       h('pre', {tabindex: 0}, lines, '\n', indented(text)));
   } catch (error) {
     if (!sending.signal.aborted) update(result, h('p', {class: 'bad', role: 'alert'}, `No answer: ${error}`));

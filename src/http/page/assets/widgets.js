@@ -114,7 +114,7 @@ export function note(...children) {
 export function table(rows, key, columns) {
   const shown = columns.filter((column) => column !== false);
   const heads = shown.map(({title, kind, hint}) =>
-    h('th', {scope: 'col', class: kind, title: hint}, h('span', {}, title)));
+    h('th', {scope: 'col', class: kind, title: hint, 'data-title': title}, h('span', {}, title)));
   const cells = (/** @type {Row} */ row) =>
     shown.map(({title, kind, cell}) => h('td', {class: kind, 'data-title': title}, cell(row)));
   return h('div', {class: 'scroller'},
