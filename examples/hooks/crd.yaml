@@ -1,0 +1,30 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: websites.example.com
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Website, plural: websites, singular: website}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [html]
+              properties:
+                html: {type: string}
+                replicas: {type: integer, minimum: 0}
+            status:
+              type: object
+              properties:
+                availableReplicas: {type: integer}
+                observedGeneration: {type: integer}
