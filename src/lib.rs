@@ -71,7 +71,7 @@ pub use controller::{
     finalizer,
 };
 pub use error::Error;
-pub use http::{Auth, Listener, Permission, Receiver, Routes, Tls, TlsError, Token};
+pub use http::{Auth, Forwarding, Listener, Permission, Receiver, Routes, Tls, TlsError, Token};
 pub use leader::{Leader, LeaderElection};
 pub use queue::{Accepted, Cause, ObjectState, Receipt, ReceiptObject, ReceiptState};
 pub use secret_file::{Secret, SecretError};

@@ -7,7 +7,9 @@ mod demo;
 mod exit;
 mod logging;
 mod openapi;
+mod preflight;
 mod prometheus;
+mod rbac;
 mod remote;
 mod render;
 mod ring;
@@ -48,6 +50,8 @@ enum Command {
     Why(why::Args),
     /// Validate a configuration, with no cluster
     Check(check::Args),
+    /// Print the least RBAC that a configuration needs, with no cluster
+    Rbac(rbac::Args),
     /// Print what a template gives for an object, with no cluster
     Render(render::Args),
     /// Print the OpenAPI document of the HTTP API
@@ -80,6 +84,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Status(args) => status::run(args).await,
             Command::Why(args) => why::run(args).await,
             Command::Check(args) => check::run(&args),
+            Command::Rbac(args) => rbac::run(&args),
             Command::Render(args) => render::run(args).await,
             Command::Openapi => openapi::run(),
             Command::Schema => schema::run(),

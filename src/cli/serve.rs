@@ -1,6 +1,6 @@
 //! `doorbell serve`
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::signals::StopSignals;
-use super::{cluster, prometheus};
+use super::{cluster, preflight, prometheus};
 use crate::config::{Address, Config, FilePath};
 use crate::{Doorbell, Listener};
 
@@ -28,6 +28,9 @@ pub(super) struct Args {
     /// Where to keep checkpoints, in place of `stateDir`
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// The address at which other replicas reach this one, in place of `leaderElection.advertiseUrl`
+    #[arg(long, value_name = "IP")]
+    advertise_ip: Option<IpAddr>,
     #[command(flatten)]
     cluster: cluster::Args,
 }
@@ -37,13 +40,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = Config::load_with(&args.config, |config| {
         config.listen = args.listen.unwrap_or(config.listen);
         config.state_dir = args.state_dir.map(FilePath).or(config.state_dir.take());
+        if let Some(election) = &mut config.leader_election {
+            election.advertise_ip = args.advertise_ip;
+        }
     })?;
     let client = tokio::select! {
         client = args.cluster.connect() => client?,
         () = signals.next() => return Ok(()),
     };
-    let server = Server::start(&config, client, bind(config.listen.0).await?).await?;
-    signals.next().await;
+    let server = Server::start(&config, client.clone(), bind(config.listen.0).await?).await?;
+    tokio::select! {
+        () = preflight::report_missing_permissions(&config, client) => signals.next().await,
+        () = signals.next() => {}
+    }
     tokio::select! {
         () = server.stop() => Ok(()),
         () = signals.next() => bail!("stopped by a second signal, before the drain was over"),
@@ -59,31 +68,39 @@ pub(super) struct Server {
     pub(super) bell: Doorbell,
     close: CancellationToken,
     listeners: TaskTracker,
+    last_answers: Duration,
 }
 
 impl Server {
     pub(super) async fn start(config: &Config, client: Client, listener: Listener) -> anyhow::Result<Self> {
         let metrics = prometheus::install()?;
-        let bell = config.declare(Doorbell::builder(client).metrics(move || metrics.render()))?;
-        let (routes, listener) = (config.routes(&bell)?, config.secure(listener)?);
+        let mut options = Doorbell::builder(client).metrics(move || metrics.render());
+        let mut last_answers = LAST_ANSWERS;
+        if let Some(election) = &config.leader_election {
+            options = options.leader_election(election.declare(config, listener.address())?);
+            // Requests that are with another replica, or on their way to one, may take this long.
+            last_answers += config.drain_timeout.0 + election.hold();
+        }
+        let bell = config.declare(options)?;
+        let (routes, listener) = (config.routes(&bell)?, config.secure(listener)?.grace(last_answers));
         let (close, listeners) = (CancellationToken::new(), TaskTracker::new());
         if let Some(Address(address)) = config.webhook_listen {
-            let listener = config.secure(bind(address).await?)?;
+            let listener = config.secure(bind(address).await?)?.grace(last_answers);
             tracing::info!("taking webhooks on {}", listener.url());
             listeners.spawn(listener.serve(routes.webhook_router(), close.clone().cancelled_owned()));
         }
         tracing::info!("listening on {}", listener.url());
         listeners.spawn(listener.serve(routes.router(), close.clone().cancelled_owned()));
-        Ok(Self { bell, close, listeners })
+        Ok(Self { bell, close, listeners, last_answers })
     }
 
-    /// The listeners stay open during the drain, for receipts and probes.
+    /// The listeners stay open during the drain, for receipts, probes and forwarding.
     pub(super) async fn stop(self) {
         tracing::info!("draining");
         self.bell.shutdown().await;
         self.close.cancel();
         self.listeners.close();
-        _ = tokio::time::timeout(LAST_ANSWERS, self.listeners.wait()).await;
+        _ = tokio::time::timeout(self.last_answers, self.listeners.wait()).await;
         tracing::info!("stopped");
     }
 }

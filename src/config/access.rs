@@ -70,7 +70,7 @@ fn default_audience() -> String {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Tls {
     /// The PEM certificate chain.
-    cert_file: FilePath,
+    pub(super) cert_file: FilePath,
     /// Its PEM private key.
     key_file: FilePath,
 }
@@ -122,6 +122,9 @@ impl Config {
             auth = auth.rate_limit(rate, self.limits.burst.unwrap_or(rate.saturating_mul(BURST_SECONDS)));
         }
         let mut routes = bell.routes(auth);
+        if let Some(election) = &self.leader_election {
+            routes = routes.forwarding(election.forwarding(self)?);
+        }
         for (at, receiver) in Key::default().key("receivers").items(&self.receivers) {
             routes = routes.receiver(receiver.declare(bell).with_context(|| at.to_string())?)?;
         }

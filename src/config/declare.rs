@@ -6,7 +6,6 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{Config, Controller, Key, Problems, Resource};
-use crate::cache::Kind;
 use crate::reconcilers::children::{Children, Owned};
 use crate::reconcilers::objects::Objects;
 use crate::reconcilers::report::{Reporter, Style};
@@ -19,6 +18,9 @@ impl Config {
     pub(crate) fn declare(&self, mut options: DoorbellBuilder) -> anyhow::Result<Doorbell> {
         if let Some(folder) = &self.state_dir {
             options = options.state_dir(&folder.0);
+        }
+        if let Some(traces) = &self.traces {
+            options = options.traces(traces.collector()?);
         }
         let bell = options.drain_timeout(self.drain_timeout.0).build();
         // Named caches come first: an unnamed mention of the same watch then shares the name.
@@ -141,10 +143,6 @@ impl Controller {
 impl Resource {
     pub(super) fn objects(&self, bell: &Doorbell) -> Result<Objects, crate::Error> {
         bell.store(self.kind(), self.metadata_only(), &self.scope()).map(Objects)
-    }
-
-    fn kind(&self) -> Kind {
-        Kind::new(&self.api_version, &self.kind)
     }
 
     /// Whether an object could be in both. Selectors are not compared.

@@ -25,7 +25,7 @@ pub(crate) struct Hook {
     #[serde(default)]
     version: Version,
     /// The finalizer's name; `doorbell.dev/<controller>` by default. Without `finalizeUrl` it is removed.
-    finalizer: Option<String>,
+    pub(crate) finalizer: Option<String>,
     /// Refuse an answer with an unknown or repeated field; by default, with `v2`.
     strict: Option<bool>,
     /// Send `If-None-Match`, and take 304 or 412 for the parent's last answer.

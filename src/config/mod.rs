@@ -7,9 +7,11 @@ mod access;
 mod annotate;
 mod controller;
 mod declare;
+mod election;
 mod hook;
 mod lines;
 mod load;
+mod permissions;
 mod problems;
 mod receiver;
 mod resource;
@@ -17,6 +19,7 @@ mod scalars;
 mod template;
 #[cfg(test)]
 mod tests;
+mod traces;
 
 use std::net::Ipv4Addr;
 
@@ -24,8 +27,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::controller::Controller;
+pub(crate) use self::permissions::{Permissions, Served, Target};
 pub(crate) use self::problems::{Key, Problems};
-pub(crate) use self::resource::{Resource, Role};
+pub(crate) use self::resource::{Resource, Role, is_dns_label};
 use self::scalars::or_empty;
 pub(crate) use self::scalars::{Address, Duration, FilePath, Size};
 
@@ -50,6 +54,10 @@ pub(crate) struct Config {
     /// How long a shutdown waits for runs to finish; `20s` by default.
     #[serde(default = "Duration::seconds::<20>")]
     pub(crate) drain_timeout: Duration,
+    /// Run several replicas, of which one leads.
+    pub(crate) leader_election: Option<election::Election>,
+    /// Export traces over OTLP.
+    traces: Option<traces::Traces>,
     /// Resources that are watched for REST readers alone.
     #[serde(default, deserialize_with = "or_empty")]
     pub(crate) caches: Vec<Resource>,
@@ -72,6 +80,12 @@ impl Config {
             problems.add(&root, "there is nothing to do: add `controllers` or `caches`");
         }
         self.check_access(problems);
+        if let Some(election) = &self.leader_election {
+            election.check(&root.key("leaderElection"), problems);
+        }
+        if let Some(traces) = &self.traces {
+            traces.check(&root.key("traces"), problems);
+        }
         let controllers = root.key("controllers");
         problems
             .check_names(&controllers, self.controllers.iter().map(|controller| controller.name.as_str()));

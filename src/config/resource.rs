@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{Key, Problems, Size};
 use crate::LabelSelector;
+use crate::cache::Kind;
 use crate::expr::Expr;
 use crate::reconcilers::children::Update;
 
@@ -18,6 +19,8 @@ pub(crate) struct Resource {
     pub(crate) api_version: String,
     /// As in a manifest: `ConfigMap`.
     pub(crate) kind: String,
+    /// For RBAC, where the plural is not the usual English one.
+    pub(crate) plural: Option<String>,
     /// The cache's name; `plural[.group]` by default. Two scopes of one kind need one.
     pub(crate) name: Option<String>,
     /// The namespaces to watch; all by default.
@@ -56,6 +59,10 @@ pub(crate) enum Role {
 }
 
 impl Resource {
+    pub(crate) fn kind(&self) -> Kind {
+        Kind::new(&self.api_version, &self.kind)
+    }
+
     /// Empty for the core group.
     pub(crate) fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
@@ -75,6 +82,9 @@ impl Resource {
         }
         if !is_dns_label(&self.kind.to_ascii_lowercase()) {
             problems.add(&at.key("kind"), format!("{:?} is not a kind, such as ConfigMap", self.kind));
+        }
+        if let Some(plural) = self.plural.as_ref().filter(|plural| !is_dns_label(plural)) {
+            problems.add(&at.key("plural"), format!("{plural:?} is not a plural, such as configmaps"));
         }
         if let Some(name) = &self.name {
             problems.check_name(&at.key("name"), name);
@@ -166,7 +176,7 @@ fn is_field_selector(text: &str) -> bool {
     })
 }
 
-pub(super) fn is_dns_label(text: &str) -> bool {
+pub(crate) fn is_dns_label(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     (1..=63).contains(&text.len())
         && text.chars().all(allowed)

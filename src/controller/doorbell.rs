@@ -15,7 +15,7 @@ use super::{ControllerBuilder, Engine, Process, gate::Gate, lifecycle::Lifecycle
 use crate::{
     Error,
     cache::{ApiClient, Caches, Kind, Scope, Store},
-    leader::{Leader, LeaderElection},
+    leader::{Leader, LeaderElection, Standing},
     trace::{Exporter, Otlp},
 };
 
@@ -79,7 +79,10 @@ impl DoorbellBuilder {
     pub fn build(self) -> Doorbell {
         let Self { client, state_dir, drain_timeout, render_metrics, election, traces } = self;
         let api = ApiClient::new(client.clone());
-        let election = election.map(|election| (client.clone(), election, watch::Sender::default()));
+        let election = election.map(|election| {
+            let standing = watch::Sender::new(Standing::new(&election));
+            (client.clone(), election, standing)
+        });
         let gate = Gate::new(election.as_ref().map(|(.., standing)| standing.subscribe()));
         let process = Arc::new(Process::new(Caches::new(api.clone()), gate, traces.map(Exporter::start)));
         Doorbell(Arc::new(Inner {
@@ -214,6 +217,10 @@ impl Doorbell {
     /// As [`Self::client`], for JSON, with deadlines, and with no body in any log.
     pub(crate) fn api(&self) -> ApiClient {
         ApiClient::new(self.client())
+    }
+
+    pub(crate) fn drain_timeout(&self) -> Duration {
+        self.0.lifecycle.drain_timeout
     }
 
     pub(crate) fn process(&self) -> &Arc<Process> {

@@ -69,9 +69,10 @@ impl Lifecycle {
         let Some((client, election, standing)) = &self.election else { return };
         let state_dir = self.state_dir.as_deref().filter(|_| owns_state_dir);
         let caches = self.process.caches.clone();
-        Elector::new(client.clone(), election, state_dir, standing.clone(), move || caches.declare_rewind())
-            .run(self.caches_completed(), self.process.draining.clone(), resign)
-            .await;
+        let on_restore = move || caches.declare_rewind();
+        let mut elector = Elector::new(client.clone(), election, state_dir, standing.clone(), on_restore);
+        elector.run(self.caches_completed(), self.process.draining.clone(), resign).await;
+        tokio::spawn(elector.follow());
     }
 
     pub async fn caches_completed(&self) {

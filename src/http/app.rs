@@ -6,6 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
     Auth,
+    forward::{Forwarding, Peers},
     problem::{Code, Problem},
     receivers::Receivers,
 };
@@ -19,12 +20,19 @@ pub(crate) struct App {
     pub bell: Doorbell,
     pub auth: Auth,
     pub receivers: Receivers,
+    pub peers: Arc<Peers>,
     waiters: Arc<Semaphore>,
 }
 
 impl App {
     pub fn new(bell: Doorbell, auth: Auth) -> Self {
-        Self { bell, auth, receivers: Receivers::default(), waiters: Arc::new(Semaphore::new(MAX_WAITERS)) }
+        Self {
+            bell,
+            auth,
+            receivers: Receivers::default(),
+            peers: Arc::new(Peers::new(Forwarding::unkeyed())),
+            waiters: Arc::new(Semaphore::new(MAX_WAITERS)),
+        }
     }
 
     pub fn engine(&self, name: &str) -> Result<Arc<Engine>, Problem> {

@@ -1,12 +1,13 @@
 //! The routes that show controllers, their queues and their objects' runs.
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, response::Response};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     App,
     auth::{Caller, Right},
+    forward::Relay,
     input::{self, ControllerPath, ObjectPath, Path, Query},
     problem::Problem,
 };
@@ -82,12 +83,14 @@ pub(super) async fn get_queue(
     caller: Caller,
     Path(ControllerPath { controller }): Path<ControllerPath>,
     Query(query): Query<QueueQuery>,
-) -> Result<Json<QueueView>, Problem> {
+    relay: Relay,
+) -> Result<Response, Problem> {
     let (engine, filter) = (app.engine(&controller)?, input::filter(query.namespace.as_deref(), None)?);
     let namespace = filter.namespace.as_deref();
     caller.require(Right::Inspect { engine: &engine, namespace, name: None }).await?;
     let visible = |key: &ObjectKey| namespace.is_none() || key.namespace() == namespace;
-    Ok(Json(engine.queue_view(query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize, visible)))
+    let limit = query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
+    Ok(relay.read(&caller, || async { Json(engine.queue_view(limit, visible)) }).await)
 }
 
 /// Read an object's history
@@ -103,11 +106,15 @@ pub(super) async fn get_history(
     caller: Caller,
     Path(ControllerPath { controller }): Path<ControllerPath>,
     Path(object): Path<ObjectPath>,
-) -> Result<Json<ObjectHistory>, Problem> {
+    relay: Relay,
+) -> Result<Response, Problem> {
     let (engine, key) = (app.engine(&controller)?, object.key()?);
     caller
         .require(Right::Inspect { engine: &engine, namespace: key.namespace(), name: Some(key.name()) })
         .await?;
-    engine.primary.complete()?;
-    Ok(Json(engine.history(&key).ok_or_else(|| engine.not_found(&key))?))
+    let here = || async {
+        engine.primary.complete()?;
+        Ok::<_, Problem>(Json(engine.history(&key).ok_or_else(|| engine.not_found(&key))?))
+    };
+    Ok(relay.read(&caller, here).await)
 }

@@ -26,7 +26,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// Fits a large token beside a proxy's headers.
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// How long requests in flight may take once the listener stops.
-const GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 /// Accepting fails when file descriptors run out; trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -38,6 +38,7 @@ pub struct Listener {
     tls: Option<Tls>,
     max_connections: usize,
     header_timeout: Duration,
+    grace: Duration,
 }
 
 impl Listener {
@@ -50,6 +51,7 @@ impl Listener {
             tls: None,
             max_connections: DEFAULT_MAX_CONNECTIONS,
             header_timeout: DEFAULT_HEADER_TIMEOUT,
+            grace: DEFAULT_GRACE,
         })
     }
 
@@ -84,7 +86,15 @@ impl Listener {
         self
     }
 
-    /// Serves until `stop` completes, then closes the port and gives requests in flight 5 s to finish.
+    /// How long requests in flight may take once the listener stops. The default is 5 s; those that a
+    /// standby has forwarded may need the drain timeout and the hold.
+    #[must_use]
+    pub fn grace(mut self, limit: Duration) -> Self {
+        self.grace = limit;
+        self
+    }
+
+    /// Serves until `stop` completes, then closes the port and lets the requests in flight finish.
     pub async fn serve(self, router: Router, stop: impl Future<Output = ()>) {
         let stopping = CancellationToken::new();
         let mut connections = JoinSet::new();
@@ -111,7 +121,7 @@ impl Listener {
         }
         drop(self.socket);
         stopping.cancel();
-        let _ = timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
+        let _ = timeout(self.grace, async { while connections.join_next().await.is_some() {} }).await;
     }
 }
 

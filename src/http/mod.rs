@@ -6,8 +6,10 @@ mod caches;
 mod changes;
 mod controllers;
 mod etag;
+mod forward;
 mod input;
 mod layers;
+mod leader;
 mod listener;
 mod objects;
 mod openapi;
@@ -28,6 +30,7 @@ use self::app::App;
 pub(crate) use self::openapi::openapi_json;
 pub use self::{
     auth::{Auth, Permission, Token},
+    forward::Forwarding,
     listener::Listener,
     receivers::Receiver,
     routers::Routes,
@@ -51,8 +54,10 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(objects::get_object))
         .routes(routes!(changes::list_changes))
         .merge(webhook_routes())
+        .route(receivers::onward::PEER_ROUTE, axum::routing::post(receivers::onward::from_peer))
         .routes(routes!(receivers::listing::list_receivers))
         .routes(routes!(receivers::listing::list_deliveries))
+        .routes(routes!(leader::get_leader))
         .routes(routes!(probes::get_health))
         .routes(routes!(probes::get_readiness))
         .routes(routes!(probes::get_metrics))

@@ -62,17 +62,18 @@ fn problems_of(operation_id: &str) -> Vec<Code> {
         Interrupted,
         WaitTimeout,
     ];
+    const LEADER: &[Code] = &[Overloaded, NoLeader, ShuttingDown];
     const RECEIVER: &[Code] = &[InvalidParameter, UnknownReceiver, UnknownRoute];
     const SENDER: &[Code] =
         &[Unauthenticated, SecretUnusable, InvalidBody, BodyTimeout, BodyTooLarge, UnsupportedMediaType];
     let groups: &[&[Code]] = match operation_id {
         "reconcile" => &[CALLER, CONTROLLER, TRIGGER, &[ObjectNotFound]],
         "reconcileMany" => &[CALLER, CONTROLLER, TRIGGER, &[InvalidSelector, NothingMatched]],
-        "getReceipt" => {
-            &[CALLER, &[InvalidParameter, UnknownReceipt, UnknownRoute, ReceiptExpired, Overloaded]]
-        }
-        "getController" | "getQueue" => &[CALLER, CONTROLLER],
-        "getHistory" => &[CALLER, CONTROLLER, &[ObjectNotFound, CacheNotReady]],
+        "getReceipt" => &[CALLER, LEADER, &[InvalidParameter, UnknownReceipt, UnknownRoute, ReceiptExpired]],
+        "listReceipts" => &[CALLER, LEADER],
+        "getController" => &[CALLER, CONTROLLER],
+        "getQueue" => &[CALLER, CONTROLLER, LEADER],
+        "getHistory" => &[CALLER, CONTROLLER, LEADER, &[ObjectNotFound, CacheNotReady]],
         "getBookmark" | "relist" => &[CALLER, CACHE],
         "listObjects" => &[CALLER, CACHE, OBJECTS, PAGES],
         "getObject" => &[CALLER, CACHE, OBJECTS, &[ObjectNotFound]],

@@ -2,7 +2,7 @@
 
 use axum::{
     Json,
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
@@ -11,6 +11,8 @@ use utoipa::ToSchema;
 use crate::{CursorError, Receipt, TriggerError, cache::Unavailable, text};
 
 pub(crate) const CONTENT_TYPE: &str = "application/problem+json";
+/// Repeats a 503's code, so that a standby can tell whether to try again without reading the body.
+pub(crate) const CODE_HEADER: HeaderName = HeaderName::from_static("doorbell-problem");
 
 /// Declares each code once, with its status and its meaning.
 macro_rules! codes {
@@ -113,9 +115,13 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let code = self.code;
         let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(self)).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(CODE_HEADER, HeaderValue::from_static(code));
         }
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

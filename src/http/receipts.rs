@@ -1,8 +1,12 @@
 //! The routes that read receipts.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use axum::{Json, extract::State};
+use axum::{
+    Json,
+    extract::State,
+    response::{IntoResponse, Response},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -10,6 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     App,
     auth::{Caller, Right},
+    forward::Relay,
     input::{Path, Query, WaitQuery},
     problem::{Code, Problem},
 };
@@ -62,8 +67,21 @@ pub(super) async fn get_receipt(
     caller: Caller,
     Path(ReceiptPath { id }): Path<ReceiptPath>,
     Query(WaitQuery { wait }): Query<WaitQuery>,
+    relay: Relay,
+) -> Response {
+    let here = || receipt(&app, &caller, &id, wait);
+    // A replica that used to lead still has its own.
+    let is_own = app.bell.process().receipts.lock().find(&id, Timestamp::now()).is_ok();
+    if is_own { here().await.into_response() } else { relay.read(&caller, here).await }
+}
+
+async fn receipt(
+    app: &App,
+    caller: &Caller,
+    id: &str,
+    wait: Option<Duration>,
 ) -> Result<Json<Receipt>, Problem> {
-    let found = app.bell.process().receipts.lock().find(&id, Timestamp::now());
+    let found = app.bell.process().receipts.lock().find(id, Timestamp::now());
     let accepted = found.map_err(|missing| match missing {
         NoReceipt::Unknown => Problem::new(Code::UnknownReceipt, format!("no receipt has the id {id:?}")),
         NoReceipt::Expired => {
@@ -71,7 +89,7 @@ pub(super) async fn get_receipt(
         }
     })?;
     // A receipt with no objects tells of none, and its holder may have rights in one namespace only.
-    if !accepted.0.tickets.is_empty() && !may_read(&app, &caller, &accepted).await? {
+    if !accepted.0.tickets.is_empty() && !may_read(app, caller, &accepted).await? {
         return Err(Problem::new(Code::Forbidden, "the caller has no right to the objects of this receipt"));
     }
     let Some(wait) = wait else { return Ok(Json(accepted.receipt())) };
@@ -86,14 +104,15 @@ pub(super) async fn get_receipt(
     get, path = "/v1/receipts", operation_id = "listReceipts", tag = "triggers",
     responses((status = 200, description = "The receipts.", body = ReceiptList)),
 )]
-pub(super) async fn list_receipts(
-    State(app): State<App>,
-    caller: Caller,
-) -> Result<Json<ReceiptList>, Problem> {
+pub(super) async fn list_receipts(State(app): State<App>, caller: Caller, relay: Relay) -> Response {
+    relay.read(&caller, || recent_receipts(&app, &caller)).await
+}
+
+async fn recent_receipts(app: &App, caller: &Caller) -> Result<Json<ReceiptList>, Problem> {
     let recent: Vec<_> = app.bell.process().receipts.lock().newest_first().take(RECENT).cloned().collect();
     let mut items = Vec::new();
     for accepted in recent {
-        if may_read(&app, &caller, &accepted).await? {
+        if may_read(app, caller, &accepted).await? {
             items.push(summary(&accepted));
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use axum::{
     Json,
-    body::Body,
+    body::{Body, Bytes},
     extract::{FromRequestParts, OriginalUri, State},
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
@@ -16,6 +16,7 @@ use utoipa::ToSchema;
 use super::{
     App,
     auth::{Caller, Right},
+    forward::Relay,
     input::{self, ControllerPath, ObjectPath, Path, Query, WaitQuery},
     problem::{Code, Problem},
 };
@@ -82,6 +83,7 @@ pub(super) async fn reconcile(
     caller: Caller,
     Path(ControllerPath { controller }): Path<ControllerPath>,
     Path(object): Path<ObjectPath>,
+    relay: Relay,
     reply: Reply,
     body: Body,
 ) -> Result<Response, Problem> {
@@ -90,7 +92,11 @@ pub(super) async fn reconcile(
         .require(Right::Trigger { engine: &engine, namespace: key.namespace(), name: Some(key.name()) })
         .await?;
     input::read_body(body, 0).await?;
-    Ok(reply.to(&caller, &engine, engine.trigger_one(key, Cause::Trigger).await?).await)
+    let here = || async {
+        let accepted = engine.trigger_one(key.clone(), Cause::Trigger).await?;
+        Ok::<_, Problem>(reply.to(&caller, &engine, accepted).await)
+    };
+    Ok(relay.trigger(&caller, Bytes::new(), here).await)
 }
 
 /// Trigger many objects
@@ -110,26 +116,29 @@ pub(super) async fn reconcile_many(
     State(app): State<App>,
     caller: Caller,
     Path(ControllerPath { controller }): Path<ControllerPath>,
+    relay: Relay,
     reply: Reply,
     body: Body,
 ) -> Result<Response, Problem> {
     let engine = app.engine(&controller)?;
     let body =
         input::read_body(body, MAX_BODY_BYTES).await?.ok_or_else(|| input::too_large(MAX_BODY_BYTES))?;
-    let accepted = match input::json::<ReconcileRequest>(&body)?.targets(&engine)? {
-        Targets::Named(keys) => {
-            for namespace in keys.iter().map(ObjectKey::namespace).collect::<BTreeSet<_>>() {
-                caller.require(Right::Trigger { engine: &engine, namespace, name: None }).await?;
-            }
-            engine.trigger_named(keys, Cause::Trigger).await?
-        }
-        Targets::Matching(filter) => {
-            let namespace = filter.namespace.as_deref();
-            caller.require(Right::Trigger { engine: &engine, namespace, name: None }).await?;
-            engine.trigger_matching(&filter, Cause::Trigger).await?
-        }
+    let targets = input::json::<ReconcileRequest>(&body)?.targets(&engine)?;
+    let namespaces = match &targets {
+        Targets::Named(keys) => keys.iter().map(ObjectKey::namespace).collect(),
+        Targets::Matching(filter) => BTreeSet::from([filter.namespace.as_deref()]),
     };
-    Ok(reply.to(&caller, &engine, accepted).await)
+    for namespace in namespaces {
+        caller.require(Right::Trigger { engine: &engine, namespace, name: None }).await?;
+    }
+    let here = || async {
+        let accepted = match &targets {
+            Targets::Named(keys) => engine.trigger_named(keys.clone(), Cause::Trigger).await?,
+            Targets::Matching(filter) => engine.trigger_matching(filter, Cause::Trigger).await?,
+        };
+        Ok::<_, Problem>(reply.to(&caller, &engine, accepted).await)
+    };
+    Ok(relay.trigger(&caller, body.into(), here).await)
 }
 
 impl ReconcileRequest {
@@ -209,10 +218,10 @@ impl FromRequestParts<App> for Reply {
 }
 
 impl Reply {
-    async fn to(self, caller: &Caller, engine: &Engine, accepted: Accepted) -> Response {
+    async fn to(&self, caller: &Caller, engine: &Engine, accepted: Accepted) -> Response {
         caller.audit(&accepted);
         let location = [(header::LOCATION, format!("{}/v1/receipts/{}", self.prefix, accepted.id()))];
-        let Some((wait, _place)) = self.wait else {
+        let Some((wait, _)) = self.wait else {
             if engine.settings.triggers_only {
                 return once_written(accepted, location).await;
             }

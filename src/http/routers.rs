@@ -1,8 +1,10 @@
 //! The API and the webhook receivers, as routers.
 
+use std::sync::Arc;
+
 use axum::Router;
 
-use super::{App, Auth, Receiver, layers};
+use super::{App, Auth, Forwarding, Receiver, forward::Peers, layers};
 use crate::{Doorbell, Error};
 
 /// The HTTP API together with webhook receivers. Made by [`Doorbell::routes`].
@@ -26,6 +28,12 @@ impl Routes {
     /// Serves a receiver at `/webhooks/{name}`.
     pub fn receiver<K>(mut self, receiver: Receiver<K>) -> Result<Self, Error> {
         self.0.receivers.add(receiver).map(|()| self)
+    }
+
+    /// With an election, lets a standby pass requests on to the leader instead of answering 503.
+    pub fn forwarding(mut self, forwarding: Forwarding) -> Self {
+        self.0.peers = Arc::new(Peers::new(forwarding));
+        self
     }
 
     /// Every route. It starts the [`Doorbell`].

@@ -20,7 +20,6 @@ pub(super) enum Step {
 
 #[derive(Debug)]
 pub(super) struct Candidate {
-    identity: String,
     url: Option<String>,
     duration: Duration,
     /// The last read; `None` if the Lease was missing.
@@ -37,7 +36,6 @@ pub(super) struct Candidate {
 impl Candidate {
     pub fn new(identity: String, election: &LeaderElection, witness: Witness) -> Self {
         Self {
-            identity,
             url: election.advertise_url.clone(),
             duration: election.duration,
             record: None,
@@ -45,7 +43,7 @@ impl Candidate {
             following_own: false,
             tenures: 0,
             witness,
-            standing: Standing::default(),
+            standing: Standing { identity, ..Standing::default() },
         }
     }
 
@@ -101,7 +99,7 @@ impl Candidate {
             && self.witness.led.as_ref() == Some(&next.term());
         if !self.holds() {
             next.transitions = next.transitions.checked_add(next.acquired.is_some().into()).unwrap_or(0);
-            next.holder = Some(self.identity.clone());
+            next.holder = Some(self.standing.identity.clone());
             next.acquired = Some(wall);
         }
         next.url.clone_from(&self.url);
@@ -143,7 +141,7 @@ impl Candidate {
     }
 
     fn is_mine(&self, record: &Record) -> bool {
-        record.holder.as_ref() == Some(&self.identity)
+        record.holder.as_ref() == Some(&self.standing.identity)
     }
 }
 

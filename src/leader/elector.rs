@@ -73,7 +73,7 @@ impl Elector {
             .as_ref()
             .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok())
             .unwrap_or_default();
-        let identity = format!("{}_{:012x}", election.name, fastrand::u64(..1 << 48));
+        let identity = standing.borrow().identity.clone();
         Self {
             api: Api::namespaced(client, &election.namespace),
             name: election.lease.clone(),
@@ -90,7 +90,7 @@ impl Elector {
     /// Until `warm` ends, other replicas get the first chance at a free Lease. Once `retiring` is
     /// cancelled a Lease that is held is kept, but none is taken.
     pub async fn run(
-        mut self,
+        &mut self,
         warm: impl Future<Output = ()>,
         retiring: CancellationToken,
         resign: CancellationToken,
@@ -109,6 +109,23 @@ impl Elector {
             warn!(lease = self.name, %error, "cannot release the Lease; it will run out instead");
         }
         self.save_witness().await;
+    }
+
+    /// After [`Self::run`], goes on publishing who leads for as long as anyone listens: the requests that
+    /// a stopping process still holds have to find its successor.
+    pub async fn follow(mut self) {
+        let (changed, standing) = (Notify::new(), self.standing.clone());
+        let watching = watch_lease(self.api.clone(), self.name.clone(), &changed);
+        let reading = async {
+            loop {
+                _ = timeout(self.candidate.period(), changed.notified()).await;
+                _ = self.read().await;
+            }
+        };
+        tokio::select! {
+            () = standing.closed() => {}
+            _ = futures::future::join(watching, reading) => {}
+        }
     }
 
     async fn campaign(

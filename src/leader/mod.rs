@@ -86,6 +86,8 @@ pub struct Leader {
 /// What this process knows of the election.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Standing {
+    /// What the Lease calls this process while it holds it.
+    pub identity: String,
     /// The holder at the last read, which may be this process.
     pub leader: Option<Leader>,
     /// Set once this process has the Lease. It may have run out: ask [`Standing::tenure_at`].
@@ -95,6 +97,16 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
+    /// Before the first read.
+    pub fn new(election: &LeaderElection) -> Self {
+        Self { identity: format!("{}_{:012x}", election.name, fastrand::u64(..1 << 48)), ..Self::default() }
+    }
+
+    /// The holder, unless that is this process.
+    pub fn other_leader(&self) -> Option<&Leader> {
+        self.leader.as_ref().filter(|leader| leader.holder != self.identity)
+    }
+
     /// The tenure under which a run may start at `now`.
     pub fn tenure_at(&self, now: Instant) -> Option<Tenure> {
         self.tenure.filter(|tenure| now < tenure.until)

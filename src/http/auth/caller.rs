@@ -6,6 +6,7 @@ use axum::{
     extract::{ConnectInfo, FromRequestParts},
     http::request::Parts,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{
     Right, Token, kubernetes,
@@ -15,6 +16,7 @@ use crate::{
     Accepted,
     http::{
         App,
+        forward::{Sender, Voucher},
         problem::{Code, Problem},
     },
 };
@@ -29,12 +31,23 @@ pub(super) enum Identity {
     Kubernetes(Arc<Reviewer>, Arc<User>),
 }
 
+/// An [`Identity`] as one replica tells it to another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Principal {
+    Anonymous,
+    Token(String),
+    Kubernetes(Arc<User>),
+}
+
 /// Extracting it authenticates the request, and counts it against the caller's rate.
 pub(crate) struct Caller {
     identity: Identity,
     /// `anonymous`, `token:NAME` or `user:USERNAME`.
     pub name: String,
     peer: Option<SocketAddr>,
+    /// Set if another replica forwarded the request.
+    pub voucher: Option<Voucher>,
 }
 
 impl Caller {
@@ -54,6 +67,15 @@ impl Caller {
         let refusal = format!("{} may not {right}", self.name);
         tracing::info!(target: AUDIT, caller = self.name, peer = self.peer.map(display), refusal, "audit: forbidden");
         Err(Problem::new(Code::Forbidden, refusal))
+    }
+
+    pub fn as_sender(&self) -> Sender {
+        let principal = match &self.identity {
+            Identity::Anonymous => Principal::Anonymous,
+            Identity::Token(token) => Principal::Token(token.name.clone()),
+            Identity::Kubernetes(_, user) => Principal::Kubernetes(user.clone()),
+        };
+        Sender { principal: Some(principal), address: self.peer }
     }
 
     /// Writes the audit line of a trigger.
@@ -85,13 +107,18 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
-        let identity = app.auth.identify(parts).await?;
+        let voucher = Voucher::of(parts, app)?;
+        let (identity, peer) = match &voucher {
+            Some(Voucher { sender, .. }) => (app.auth.recognise(sender.principal.as_ref())?, sender.address),
+            None => (app.auth.identify(parts).await?, peer(parts)),
+        };
         let name = match &identity {
             Identity::Anonymous => "anonymous".to_owned(),
             Identity::Token(token) => format!("token:{}", token.name),
             Identity::Kubernetes(_, user) => format!("user:{}", user.username),
         };
-        app.auth.rate.iter().try_for_each(|rate| rate.admit(&name))?;
-        Ok(Self { identity, name, peer: peer(parts) })
+        // The standby has counted a forwarded request, and its retries are not the caller's.
+        app.auth.rate.iter().filter(|_| voucher.is_none()).try_for_each(|rate| rate.admit(&name))?;
+        Ok(Self { identity, name, peer, voucher })
     }
 }

@@ -16,7 +16,7 @@ use axum::http::{header, request::Parts};
 pub use self::token::{Permission, Token};
 use self::{caller::Identity, rate::RateLimit, reviews::Reviewer};
 pub(crate) use self::{
-    caller::{Caller, audit, peer},
+    caller::{Caller, Principal, audit, peer},
     right::Right,
 };
 use super::problem::{Code, Problem};
@@ -91,6 +91,23 @@ impl Auth {
             refuse(format!("the token is not known, has expired, or is not for the audience {audience:?}"))
         })?;
         Ok(Identity::Kubernetes(reviewer.clone(), user))
+    }
+
+    /// The caller whom another replica has identified. Its rights are this replica's to decide.
+    fn recognise(&self, principal: Option<&Principal>) -> Result<Identity, Problem> {
+        let known = match principal {
+            None => None,
+            Some(Principal::Anonymous) => (!self.required).then_some(Identity::Anonymous),
+            Some(Principal::Token(name)) => {
+                self.tokens.iter().find(|token| token.name == *name).cloned().map(Identity::Token)
+            }
+            Some(Principal::Kubernetes(user)) => {
+                self.reviewer.clone().map(|reviewer| Identity::Kubernetes(reviewer, user.clone()))
+            }
+        };
+        known.ok_or_else(|| {
+            Problem::new(Code::Unauthenticated, "the leader's `auth` does not know this caller")
+        })
     }
 }
 

@@ -25,9 +25,9 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REVIEWS_IN_FLIGHT: usize = 16;
 
 /// A Kubernetes identity.
-#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct User {
+pub(crate) struct User {
     pub username: String,
     uid: String,
     groups: Vec<String>,

@@ -6,6 +6,7 @@ use axum::{
     body::Body,
     extract::{Request, State},
     http::{HeaderMap, HeaderValue, header, request::Parts},
+    response::Response,
 };
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
@@ -16,11 +17,13 @@ use super::{
     body::{self, BodyError, Budget, SMALL_BODY_BYTES},
     inbox::{Answer, Arrival},
     journal::{Outcome, Record},
+    onward,
 };
 use crate::{
     http::{
         App,
         auth::peer,
+        forward::Relay,
         input::Path,
         problem::{Code, Problem},
     },
@@ -51,8 +54,9 @@ pub(crate) struct ReceiverPath {
 pub(crate) async fn deliver(
     State(app): State<App>,
     Path(ReceiverPath { receiver }): Path<ReceiverPath>,
+    relay: Relay,
     request: Request,
-) -> Result<Answer, Problem> {
+) -> Result<Response, Problem> {
     let inbox = app.receivers.named(&receiver)?;
     let (head, body) = request.into_parts();
     let peer = peer(&head);
@@ -60,7 +64,7 @@ pub(crate) async fn deliver(
         let record = inbox.journal.add(Record::new(peer, None, Outcome::Refused, String::new()));
         inbox.conclude(&record, Outcome::Refused, problem.detail().into());
     })?;
-    inbox.route(arrival).await
+    Ok(onward::route(&app, relay, inbox, arrival).await)
 }
 
 async fn verify(inbox: &Arc<Inbox>, budget: &Budget, head: Parts, body: Body) -> Result<Arrival, Problem> {

@@ -9,6 +9,7 @@ pub(super) mod intake;
 mod journal;
 pub(super) mod listing;
 mod matching;
+pub(super) mod onward;
 mod receiver;
 mod retries;
 
