@@ -2,12 +2,8 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin doorbell
-
-# The image holds the binary, the C libraries that it links, and the roots for outbound HTTPS.
-RUN install -D target/release/doorbell /image/usr/local/bin/doorbell \
- && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
- && ldd target/release/doorbell | grep -o '/[^ ]*' | xargs -I {} install -D {} /image{}
+RUN cargo build --release --locked --bin doorbell \
+ && deploy/assemble-image target/release/doorbell /image
 
 FROM scratch
 COPY --from=build /image /

@@ -6,7 +6,23 @@ config:
     kubernetes:
       audience: doorbell
   caches: []
-  controllers: []
+  # A sample, to be replaced: it copies each labelled ConfigMap in the namespace `default`.
+  controllers:
+    - name: copies
+      primary:
+        name: originals
+        apiVersion: v1
+        kind: ConfigMap
+        namespaces: [default]
+        labelSelector: example.com/copy=true
+      owns:
+        - {apiVersion: v1, kind: ConfigMap, namespaces: [default]}
+      template:
+        children:
+          - apiVersion: v1
+            kind: ConfigMap
+            metadata: {name: "${object.metadata.name}-copy"}
+            data: ${object.?data}
   receivers: []
 
 # Build the Dockerfile, push the image to your registry and name it here.
@@ -24,6 +40,8 @@ replicas: 2
 leaderElection:
   # How long nothing runs after the leader crashes.
   leaseDuration: 15s
+  # How long a request waits for a leader before it gets 503.
+  hold: 8s
   # A Secret whose `key` entry signs requests between replicas. If empty, the chart makes one.
   # Set it wherever the chart is rendered without the cluster (helm template, Argo CD), or each
   # rendering makes a new key.
@@ -59,6 +77,9 @@ serviceAccount:
 
 rbac:
   create: true
+  # For what the configuration does not show. Without `namespaces` a rule holds cluster-wide.
+  #   - {apiGroup: example.com, resource: apps, verbs: [patch], namespaces: [shop]}
+  extraRules: []
 
 resources:
   requests:
@@ -90,7 +111,9 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
-  # Merged into the endpoint: `authorization`, `relabelings` and so on.
+  # /metrics needs a credential: a Secret whose `token` entry is one of config.auth.tokens.
+  tokenSecret: ""
+  # Merged into the endpoint: `relabelings` and so on.
   endpoint: {}
 prometheusRule:
   enabled: false
@@ -101,6 +124,9 @@ dashboard:
   enabled: false
   labels:
     grafana_dashboard: "1"
+
+# Must cover the 5 s preStop, config.drainTimeout, leaderElection.hold and the checkpoints.
+terminationGracePeriodSeconds: 60
 
 fullnameOverride: ""
 env: []

@@ -47,6 +47,7 @@ labels:
   "lease" (include "doorbell.fullname" .)
   "namespace" .Release.Namespace
   "leaseDuration" .Values.leaderElection.leaseDuration
+  "hold" .Values.leaderElection.hold
   "peerKeyFile" "/peer/key" -}}
 {{- $_ := set $config "listen" (printf "%s:%d" .Values.listenAddress (int .Values.ports.api)) -}}
 {{- if $config.receivers -}}

@@ -1,5 +1,8 @@
 {{- if .Values.serviceMonitor.enabled }}
 {{- $endpoint := dict "port" "api" "path" "/metrics" "interval" .Values.serviceMonitor.interval }}
+{{- with .Values.serviceMonitor.tokenSecret }}
+{{- $_ := set $endpoint "authorization" (dict "credentials" (dict "name" . "key" "token")) }}
+{{- end }}
 {{- with .Values.tls.existingSecret }}
 {{- $ca := dict "secret" (dict "name" . "key" "ca.crt") }}
 {{- $_ := set $endpoint "scheme" "https" }}

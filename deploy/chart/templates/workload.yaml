@@ -42,7 +42,7 @@ spec:
       serviceAccountName: {{ include "doorbell.serviceAccount" . }}
       # A Service named doorbell would otherwise set DOORBELL_* variables.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       securityContext:
         runAsNonRoot: true
         {{- with .Values.runAsUser }}

@@ -1,5 +1,5 @@
-# promtool test rules deploy/alerts.test.yaml
-rule_files: [chart/files/alerts.yaml]
+# promtool test rules deploy/tests/alerts.yaml
+rule_files: [../chart/files/alerts.yaml]
 evaluation_interval: 30s
 tests:
   - name: a hand-over is quiet, but a minute with no leader is not, whatever other installations do
