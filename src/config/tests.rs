@@ -105,6 +105,32 @@ fn every_broken_rule_is_reported_at_once() {
 }
 
 #[test]
+fn a_hooks_settings_are_checked_without_quoting_its_urls() {
+    let hook = |name: &str, settings: &str| {
+        let controller = "primary: {apiVersion: v1, kind: Pod}, skipUnchangedOnRestart: true";
+        parse(format!("controllers:\n- {{name: {name}, {controller}, hook: {{{settings}}}}}"))
+    };
+    let long = "a".repeat(64);
+    assert!(hook(&long, "url: 'http://hook/sync'").is_ok());
+    for (settings, error) in [
+        ("url: 'hook:9000/?key=hunter2'", "hook.url: a hook's URL begins with http://"),
+        ("url: 'http://a:hunter2@hook:x'", "hook.url: this is not a URL: invalid port"),
+        ("url: 'http://hook/${object.kind}'", "hook.url: a hook's URL is literal"),
+        ("url: 'http://hook', finalizeUrl: /finalize", "hook.finalizeUrl: a hook's URL begins with"),
+        ("url: 'http://hook', finalizeUrl: 'http://hook'", "hook.finalizer: \"doorbell.dev/aaa"),
+        ("url: 'http://hook', finalizer: orphan", "hook.finalizer: \"orphan\" cannot be a finalizer"),
+        ("url: 'http://hook', customizeUrl: 'http://hook'", "skipUnchangedOnRestart: what `customizeUrl`"),
+        ("url: 'http://hook', timeout: 0s", "hook.timeout: no call could"),
+        ("url: 'http://hook', maxSize: 0", "hook.maxSize: no answer could"),
+        ("url: 'http://hook', version: v3", "hook.version: unknown value `v3`"),
+    ] {
+        let refusal = hook(&long, settings).unwrap_err();
+        assert!(refusal.contains(&format!(":2: controllers[0].{error}")), "{refusal}");
+        assert!(!refusal.contains("hunter2"), "{refusal}");
+    }
+}
+
+#[test]
 fn two_scopes_of_a_kind_are_fine_once_one_has_a_name() {
     let caches = |a: &str, b: &str| {
         parse(format!("caches:\n- {{apiVersion: v1, kind: Pod, {a}}}\n- {{apiVersion: v1, kind: Pod, {b}}}"))

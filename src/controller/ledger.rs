@@ -24,8 +24,18 @@ struct Account {
 #[derive(Clone)]
 pub(super) struct Debt {
     pub expectation: Expectation,
-    /// The object's own run brought this state about.
-    pub written: bool,
+    pub authorship: Authorship,
+}
+
+/// Whether the object's own run brought a state about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Authorship {
+    /// It was only read.
+    Foreign,
+    /// It was the answer to a write; but one that changes nothing answers with the version of someone else's.
+    Likely,
+    /// The write named the version that it replaced.
+    Certain,
 }
 
 /// A watch event that concerns an object.
@@ -36,27 +46,26 @@ pub(super) struct Sighting {
 }
 
 impl Sighting {
-    fn pays(&self, Debt { expectation, written }: &Debt) -> bool {
+    fn pays(&self, Debt { expectation, authorship }: &Debt) -> bool {
         let Change { object, deleted, .. } = &self.change;
         let same_state = match &expectation.state {
             Expected::Version(version) => !deleted && object.version == *version,
             Expected::Gone(uid) => *deleted && uid.as_ref().is_none_or(|uid| *uid == object.uid),
             Expected::Unknown => false,
         };
-        *written
+        *authorship != Authorship::Foreign
             && same_state
             && expectation.key == object.key
             && Arc::ptr_eq(&expectation.cache, &self.cache)
     }
 
-    /// A write that changes nothing answers with the version of someone else's. So a primary whose
-    /// spec or labels changed is news whoever seems to have written it, and so is its deletion.
-    fn is_always_news(&self) -> bool {
+    /// A primary whose spec or labels changed is news unless its run certainly did that. Its deletion always is.
+    fn is_news_despite(&self, paid: &Debt) -> bool {
         let Change { before, object, deleted } = &self.change;
         let edited = before
             .as_ref()
             .is_none_or(|old| (old.generation, &old.labels) != (object.generation, &object.labels));
-        self.cause == Cause::Primary && (edited || *deleted)
+        self.cause == Cause::Primary && ((edited && paid.authorship != Authorship::Certain) || *deleted)
     }
 }
 
@@ -64,7 +73,11 @@ impl Account {
     fn judge(&mut self, sighting: &Sighting) -> Cause {
         let paid =
             self.debts.iter().position(|debt| sighting.pays(debt)).map(|index| self.debts.swap_remove(index));
-        if paid.is_some() && !sighting.is_always_news() { Cause::OwnWrite } else { sighting.cause }
+        if paid.is_some_and(|paid| !sighting.is_news_despite(&paid)) {
+            Cause::OwnWrite
+        } else {
+            sighting.cause
+        }
     }
 }
 

@@ -11,7 +11,12 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Action, Engine, Failure, Run, context::Context, ledger::Debt, writes::Write};
+use super::{
+    Action, Engine, Failure, Run,
+    context::Context,
+    ledger::{Authorship, Debt},
+    writes::Write,
+};
 use crate::{
     cache::{ApiError, Entry, Expectation, Expected, Overlay, Stamp},
     queue::{Changed, Report, Seen, Standing, Start},
@@ -66,7 +71,11 @@ impl Engine {
         if let Some(span) = traced {
             self.end_trace(span, &start, report.as_ref());
         }
-        debts.extend(writes.into_iter().map(|write| Debt { expectation: write.expectation, written: true }));
+        debts.extend(
+            writes
+                .into_iter()
+                .map(|write| Debt { expectation: write.expectation, authorship: write.authorship }),
+        );
         self.finish(&start, report, debts);
     }
 
@@ -116,7 +125,7 @@ impl Engine {
             Some(Ok(live)) => {
                 let (cache, key) = (self.primary.clone(), start.key.clone());
                 let expectation = Expectation { cache, key, state: owed(&primary, live) };
-                debts.push(Debt { expectation, written: false });
+                debts.push(Debt { expectation, authorship: Authorship::Foreign });
                 Standing::Stale
             }
             Some(Err(error)) => {
@@ -136,8 +145,9 @@ impl Engine {
         let (mut overlay, mut open) = (Overlay::default(), Vec::new());
         for debt in debts.iter().filter(|debt| !debt.expectation.is_met()) {
             let expectation = overlay.read(&debt.expectation.cache, &debt.expectation.key).await?;
+            let as_written = expectation.state == debt.expectation.state;
             open.push(Debt {
-                written: debt.written && expectation.state == debt.expectation.state,
+                authorship: if as_written { debt.authorship } else { Authorship::Foreign },
                 expectation,
             });
         }
@@ -145,7 +155,10 @@ impl Engine {
         // cannot be repeated if it proves stale, so it reads first.
         if start.claimed && (self.settings.triggers_only || overlay.get(&self.primary, &start.key).is_none())
         {
-            open.push(Debt { expectation: overlay.read(&self.primary, &start.key).await?, written: false });
+            open.push(Debt {
+                expectation: overlay.read(&self.primary, &start.key).await?,
+                authorship: Authorship::Foreign,
+            });
         }
         *debts = open;
         Ok(overlay)

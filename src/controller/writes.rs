@@ -6,8 +6,8 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Run;
-use crate::cache::{Cache, Expectation, Expected, Header, Labels, ObjectKey};
+use super::{Run, ledger::Authorship};
+use crate::cache::{Cache, Expectation, Expected, Header, Labels, ObjectKey, Version};
 
 /// A run's writes past this many are made, but not waited for.
 const MAX_WRITES_NOTED: usize = 10_000;
@@ -15,6 +15,7 @@ const MAX_WRITES_NOTED: usize = 10_000;
 pub(super) struct Write {
     pub expectation: Expectation,
     pub on_primary: bool,
+    pub authorship: Authorship,
     pub finalizers: usize,
 }
 
@@ -37,6 +38,7 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
     let held_version = |cache: &Cache| Some(cache.held(target.key.as_ref()?)?.version.clone());
     let touched: Vec<_> = touched.map(|cache| (held_version(&cache), cache)).collect();
 
+    let (request, pin) = if on_primary { with_its_pin(request).await? } else { (request, None) };
     let response = client.send(request).await?;
     if touched.is_empty() || !response.status().is_success() {
         return Ok(response);
@@ -49,12 +51,22 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
             let state = written.as_seen_by(cache);
             let changed_nothing = before.clone().is_some_and(|before| state == Expected::Version(before));
             if !changed_nothing && writes.len() < MAX_WRITES_NOTED {
+                let moved_on = pin.clone().is_some_and(|pin| state != Expected::Version(pin));
+                let authorship = if moved_on { Authorship::Certain } else { Authorship::Likely };
                 let expectation = Expectation { cache: cache.clone(), key: written.key.clone(), state };
-                writes.push(Write { expectation, on_primary, finalizers: written.finalizers });
+                writes.push(Write { expectation, on_primary, authorship, finalizers: written.finalizers });
             }
         }
     }
     Ok(Response::from_parts(parts, body.into()))
+}
+
+/// The request, and the version that it requires its object to have.
+async fn with_its_pin(request: Request<Body>) -> kube::Result<(Request<Body>, Option<Version>)> {
+    let (parts, body) = request.into_parts();
+    let body = body.collect_bytes().await?;
+    let pin = serde_json::from_slice::<Header<'_>>(&body).ok().map(|header| header.metadata.resource_version);
+    Ok((Request::from_parts(parts, body.into()), pin.filter(|pin| !pin.as_str().is_empty())))
 }
 
 /// What a request writes to.

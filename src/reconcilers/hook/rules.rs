@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::Fields;
 use crate::LabelSelector;
+use crate::cache::check_namespace;
 
 /// Each rule and each name is indexed for as long as its parent exists, and may come from a tenant's object.
 const MAX_RULES_AND_NAMES: usize = 1000;
+/// The longest name of most kinds.
+const MAX_NAME_BYTES: usize = 253;
 
 /// An item of `relatedResources`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -40,6 +43,10 @@ impl Rule {
             names: fields.take("names", "a list of strings")?.unwrap_or_default(),
             labels: labels.clone().unwrap_or_default(),
         };
+        rule.namespace.as_deref().map_or(Ok(()), check_namespace)?;
+        if rule.names.iter().any(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(format!("a name is longer than {MAX_NAME_BYTES} bytes"));
+        }
         if !rule.names.is_empty() && (labels.is_some() || rule.namespace_labels.is_some()) {
             return Err("`names` cannot be combined with a selector".to_owned());
         }

@@ -154,6 +154,8 @@ fn a_rule_that_is_ambiguous_or_would_change_its_selectors_syntax_is_refused() {
         (json!({"names": ["a"], "labelSelector": {}}), "`names` cannot be combined"),
         (json!({"names": ["a"], "namespaceSelector": {}}), "`names` cannot be combined"),
         (json!({"namespace": "a", "namespaceSelector": {}}), "`namespace` cannot be combined"),
+        (json!({"names": ["a".repeat(254)]}), "longer than 253 bytes"),
+        (json!({"namespace": "a/b"}), "is not a namespace"),
         (json!({"names": "a"}), "in `relatedResources[0]`, `names` is not a list of strings"),
         (json!({"names": (0..1001).map(|n| n.to_string()).collect::<Vec<_>>()}), "more than 1000"),
         (json!({"labelSelector": {"matchLabels": {"a": "b,c"}}}), "cannot be part of a label"),

@@ -80,13 +80,16 @@ async fn a_decorator_that_sends_back_what_it_got_causes_no_write() {
 
 #[tokio::test]
 async fn a_hook_that_never_settles_is_slowed_down_and_reported() {
-    let restless: [fn(String) -> Value; 2] =
-        [|n| json!({"status": {"n": n}}), |n| json!({"children": [config_map("a", json!({"n": n}))]})];
+    let restless: [fn(String) -> Value; 3] = [
+        |n| json!({"status": {"n": n}}),
+        |n| json!({"attachments": [config_map("a", json!({"n": n}))]}),
+        |n| json!({"labels": {"n": n}}),
+    ];
     for answer in restless {
         let cluster = Cluster::shared().await;
         let mut serial = 0..;
         let hook = Hook::start(move |_| ok(answer(serial.next().unwrap().to_string()))).await;
-        let server = serve_shop(&cluster, controller(&hook, json!({}))).await;
+        let server = serve_shop(&cluster, controller(&hook, json!({"protocol": "decorator"}))).await;
         server.wait_for_log("never settles").await;
         let unsettled = async || server.metric("doorbell_unsettled_objects", "apps").await;
         eventually_eq("the unsettled objects", Some(1.0), unsettled).await;
