@@ -54,6 +54,14 @@ impl Entry {
         }
     }
 
+    /// As [`Self::public_json`], without a copy on the way.
+    pub fn append_public_json(&self, out: &mut Vec<u8>) {
+        match self.secrecy {
+            Secrecy::Secret => out.extend_from_slice(&self.public_json()),
+            Secrecy::Public | Secrecy::Withheld => self.body.append_to(out),
+        }
+    }
+
     /// The whole object, a Secret's values included.
     pub(super) fn decode<K: DeserializeOwned>(&self) -> Result<K, String> {
         if self.too_deep {
@@ -70,6 +78,13 @@ impl Entry {
                 Secrecy::Secret | Secrecy::Withheld => format!("{path} does not fit the type"),
             }
         })
+    }
+
+    /// What a serde seed takes from the whole object, a Secret's values included.
+    #[cfg(feature = "server")]
+    pub fn pick<T>(&self, seed: impl for<'a> serde::de::DeserializeSeed<'a, Value = T>) -> Option<T> {
+        let json = (!self.too_deep).then(|| self.body.unpack())?;
+        seed.deserialize(&mut serde_json::Deserializer::from_slice(&json)).ok()
     }
 
     pub(super) fn too_deep_message() -> String {

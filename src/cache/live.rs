@@ -129,8 +129,8 @@ impl Overlay {
     }
 
     /// Makes this the overlay of everything that `task` reads through a store.
-    pub async fn around<T>(self, task: impl Future<Output = T>) -> T {
-        OVERLAY.scope(self, task).await
+    pub fn around<T>(self, task: impl Future<Output = T>) -> impl Future<Output = T> {
+        OVERLAY.scope(self, task)
     }
 
     pub(super) fn current_get(cache: &Arc<Cache>, key: &ObjectKey) -> Option<Arc<Entry>> {

@@ -1,6 +1,6 @@
 //! Compresses each object alone, with a few of its siblings as the dictionary.
 
-use std::{borrow::Cow, cell::RefCell, sync::Arc};
+use std::{borrow::Cow, cell::RefCell, io::Cursor, sync::Arc};
 
 use zstd::zstd_safe::{CCtx, CDict, DCtx};
 
@@ -37,12 +37,22 @@ impl Packed {
     }
 
     pub fn unpack(&self) -> Cow<'_, [u8]> {
-        let Some((dictionary, length)) = &self.dictionary else { return Cow::Borrowed(&self.bytes) };
-        let mut json = Vec::with_capacity(*length);
-        UNPACKER
-            .with_borrow_mut(|unpacker| unpacker.decompress_using_dict(&mut json, &self.bytes, &dictionary.0))
-            .expect("this process packed these bytes with this dictionary");
+        if self.dictionary.is_none() {
+            return Cow::Borrowed(&self.bytes);
+        }
+        let mut json = Vec::new();
+        self.append_to(&mut json);
         Cow::Owned(json)
+    }
+
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        let Some((dictionary, length)) = &self.dictionary else { return out.extend_from_slice(&self.bytes) };
+        out.reserve(*length);
+        let mut end = Cursor::new(out);
+        end.set_position(end.get_ref().len() as u64);
+        UNPACKER
+            .with_borrow_mut(|unpacker| unpacker.decompress_using_dict(&mut end, &self.bytes, &dictionary.0))
+            .expect("this process packed these bytes with this dictionary");
     }
 }
 
@@ -135,5 +145,8 @@ mod tests {
             assert!(packed.size() < json.len() / 5, "{} of {}", packed.size(), json.len());
         }
         assert!(kept.iter().all(|(packed, json)| *packed.unpack() == *json.as_bytes()));
+        let mut joined = Vec::new();
+        kept.iter().for_each(|(packed, _)| packed.append_to(&mut joined));
+        assert!(joined.into_iter().eq(kept.iter().flat_map(|(_, json)| json.bytes())));
     }
 }

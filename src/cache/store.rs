@@ -78,9 +78,15 @@ impl<K: DeserializeOwned + 'static> Store<K> {
         self.decode(&self.entry(&object.key)?)
     }
 
-    /// Every object, by namespace and name.
+    /// Every object, by namespace and name, decoded one at a time. The store may change meanwhile; the
+    /// objects are those that it held at the call.
+    pub fn iter(&self) -> impl Iterator<Item = Arc<K>> {
+        self.entries(&Filter::default()).into_iter().filter_map(|entry| self.decode(&entry))
+    }
+
+    /// As [`iter`](Self::iter), all at once. Decoded objects take many times the room of cached ones.
     pub fn state(&self) -> Vec<Arc<K>> {
-        self.select(None, &LabelSelector::default())
+        self.iter().collect()
     }
 
     /// The objects in a namespace.

@@ -14,10 +14,9 @@ use super::scalars::or_empty;
 use super::{Controller, Duration, FilePath, Key, Problems};
 use crate::cache::ObjectKey;
 use crate::expr::{Expr, Vars};
-use crate::reconcilers::objects::Objects;
 use crate::suggest::did_you_mean;
 use crate::webhooks::{Delivery, Event, Sender, Verifier};
-use crate::{Doorbell, LabelSelector, Secret, Store};
+use crate::{Doorbell, LabelSelector, Secret};
 
 const OF_EVENT: &[&str] = &["body", "headers", "event"];
 const OF_OBJECT: &[&str] = &["body", "headers", "event", "object"];
@@ -139,7 +138,6 @@ impl Receiver {
             self.compile(&Key::default(), &mut Problems::default());
         let (engine, verifier) = bell.engine(&self.controller).zip(verifier).context("it was not checked")?;
         verifier.check()?;
-        let primaries = Objects(Store::new(engine.primary.clone()));
         let mut receiver = crate::Receiver::of(&self.name, verifier, engine)
             .events(&self.events)
             .labels(labels)
@@ -164,7 +162,9 @@ impl Receiver {
             receiver = receiver.selector(Box::new(move |delivery, event, candidates| {
                 with_variables(&concerns, delivery, event, |vars| {
                     candidates.keep_if(|entry| {
-                        let object = primaries.decode(entry).ok_or("an object that cannot be decoded")?;
+                        let object = entry
+                            .pick(concerns.parts_read("object"))
+                            .ok_or("an object that cannot be decoded")?;
                         concerns
                             .eval_bool(&vars.scope().with("object", &object))
                             .map_err(|error| error.to_string())

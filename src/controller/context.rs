@@ -54,8 +54,9 @@ impl Run {
         self.0.failures
     }
 
-    pub(super) async fn around<T>(self, task: impl Future<Output = T>) -> T {
-        CURRENT.scope(self, task).await
+    /// Not an `async fn`, whose future would hold `task` twice.
+    pub(super) fn around<T>(self, task: impl Future<Output = T>) -> impl Future<Output = T> {
+        CURRENT.scope(self, task)
     }
 }
 

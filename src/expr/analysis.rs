@@ -1,15 +1,15 @@
 //! What an expression names. The interpreter would find an unknown name only when it got there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 
-use super::{CompileError, MAX_DEPTH, functions};
+use super::{CompileError, Fields, MAX_DEPTH, functions};
 use crate::suggest::did_you_mean;
 
-/// For each variable named, the top-level fields read; `None` where the variable is used whole.
-pub(super) type Reads = BTreeMap<String, Option<BTreeSet<String>>>;
+/// For each variable named, the parts that can be read.
+pub(super) type Reads = BTreeMap<String, Fields>;
 
 const TYPE_NAMES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
@@ -45,6 +45,11 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn visit(&mut self, node: &'a IdedExpr, depth: u16) -> Result<(), CompileError> {
+        self.visit_for(Fields::All, node, depth)
+    }
+
+    /// `wanted` is what can be read of the node's value.
+    fn visit_for(&mut self, wanted: Fields, node: &'a IdedExpr, depth: u16) -> Result<(), CompileError> {
         if depth > MAX_DEPTH {
             return Err(CompileError::new(format!("the expression is nested more than {MAX_DEPTH} deep")));
         }
@@ -52,12 +57,9 @@ impl<'a> Walk<'a> {
         let depth = depth + 1;
         match &node.expr {
             Expr::Literal(_) => Ok(()),
-            Expr::Ident(name) => self.read(name, None),
-            Expr::Select(select) => match &select.operand.expr {
-                Expr::Ident(name) => self.read(name, Some(&select.field)),
-                _ => self.visit(&select.operand, depth),
-            },
-            Expr::Call(call) => self.call(call, depth),
+            Expr::Ident(name) => self.read(name, wanted),
+            Expr::Select(select) => self.select(wanted.within(&select.field), &select.operand, depth),
+            Expr::Call(call) => self.call(wanted, call, depth),
             Expr::List(list) => list.elements.iter().try_for_each(|item| self.visit(item, depth)),
             Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
                 EntryExpr::MapEntry(entry) => {
@@ -82,12 +84,19 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn call(&mut self, call: &'a CallExpr, depth: u16) -> Result<(), CompileError> {
+    fn select(&mut self, wanted: Fields, target: &'a IdedExpr, depth: u16) -> Result<(), CompileError> {
+        match &target.expr {
+            Expr::Ident(name) => self.read(name, wanted),
+            _ => self.visit_for(wanted, target, depth),
+        }
+    }
+
+    fn call(&mut self, wanted: Fields, call: &'a CallExpr, depth: u16) -> Result<(), CompileError> {
         if is_lookup(call)
             && let [target, key] = call.args.as_slice()
-            && let (Expr::Ident(name), Expr::Literal(LiteralValue::String(field))) = (&target.expr, &key.expr)
+            && let Expr::Literal(LiteralValue::String(field)) = &key.expr
         {
-            return self.read(name, Some(field.inner()));
+            return self.select(wanted.within(field.inner()), target, depth);
         }
         let qualified = qualified_name(call);
         let name = qualified.as_deref().unwrap_or(&call.func_name);
@@ -99,19 +108,15 @@ impl<'a> Walk<'a> {
         target.into_iter().chain(&call.args).try_for_each(|argument| self.visit(argument, depth))
     }
 
-    fn read(&mut self, name: &str, field: Option<&str>) -> Result<(), CompileError> {
-        if self.locals.contains(&name) || (field.is_none() && TYPE_NAMES.contains(&name)) {
+    fn read(&mut self, name: &str, wanted: Fields) -> Result<(), CompileError> {
+        if self.locals.contains(&name) || (matches!(wanted, Fields::All) && TYPE_NAMES.contains(&name)) {
             return Ok(());
         }
         if !self.variables.contains(&name) {
             let known = self.variables.join(", ");
             return Err(CompileError::new(format!("unknown variable `{name}`; here there are: {known}")));
         }
-        let fields = self.reads.entry(name.to_owned()).or_insert_with(|| Some(BTreeSet::new()));
-        match (fields.as_mut(), field) {
-            (Some(fields), Some(field)) => _ = fields.insert(field.to_owned()),
-            _ => *fields = None,
-        }
+        self.reads.entry(name.to_owned()).or_insert(Fields::NONE).add(wanted);
         Ok(())
     }
 }

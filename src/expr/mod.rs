@@ -6,6 +6,7 @@
 mod analysis;
 mod cost;
 mod error;
+mod fields;
 mod functions;
 #[cfg(test)]
 mod fuzz;
@@ -27,6 +28,7 @@ use cel::IdedExpr;
 use serde_json::Value;
 
 pub(crate) use self::error::{CompileError, EvalError};
+pub(crate) use self::fields::Fields;
 pub(crate) use self::text::Text;
 pub(crate) use self::tree::{Step, Tree};
 pub(crate) use self::url::UrlTemplate;
@@ -88,7 +90,15 @@ impl Expr {
 
     /// The top-level fields of `variable` that the expression can read, or `None` if it may read any.
     pub(crate) fn fields_read(&self, variable: &str) -> Option<BTreeSet<String>> {
-        self.reads.get(variable).cloned().unwrap_or_else(|| Some(BTreeSet::new()))
+        match self.parts_read(variable) {
+            Fields::All => None,
+            Fields::Only(fields) => Some(fields.keys().cloned().collect()),
+        }
+    }
+
+    pub(crate) fn parts_read(&self, variable: &str) -> &Fields {
+        static NONE: Fields = Fields::NONE;
+        self.reads.get(variable).unwrap_or(&NONE)
     }
 
     /// The result as JSON, or `None` for an empty optional such as `object.?missing`.

@@ -4,7 +4,6 @@ use axum::{
     Router,
     extract::{MatchedPath, Request},
     http::{HeaderValue, Method, StatusCode, Uri, header},
-    middleware::map_response,
     response::{IntoResponse, Response},
 };
 use tower::ServiceBuilder;
@@ -16,7 +15,7 @@ use tower_http::{
         predicate::{NotForContentType, SizeAbove},
     },
     limit::RequestBodyLimitLayer,
-    request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer},
+    request_id::{MakeRequestId, PropagateRequestIdLayer, RequestId, SetRequestIdLayer},
     set_header::SetResponseHeaderLayer,
     trace::TraceLayer,
 };
@@ -31,7 +30,7 @@ pub(super) fn wrap(routes: Router) -> Router {
     // A stream's lines must not wait in a compressor.
     let compressible = SizeAbove::new(1024).and(NotForContentType::const_new(NDJSON));
     let layers = ServiceBuilder::new()
-        .layer(SetRequestIdLayer::x_request_id(MakeRequestUuid))
+        .layer(SetRequestIdLayer::x_request_id(RandomId))
         .layer(PropagateRequestIdLayer::x_request_id())
         .layer(TraceLayer::new_for_http().make_span_with(span).on_request(()).on_failure(()))
         .layer(SetResponseHeaderLayer::overriding(
@@ -42,9 +41,19 @@ pub(super) fn wrap(routes: Router) -> Router {
         .layer(CatchPanicLayer::custom(|_| {
             Problem::new(Code::Internal, "see the server's log").into_response()
         }))
-        .layer(map_response(explain_body_limit))
+        .map_response(explain_body_limit)
         .layer(RequestBodyLimitLayer::new(MAX_READ_BYTES));
     routes.fallback(unknown_route).method_not_allowed_fallback(wrong_method).layer(layers)
+}
+
+/// An id only ties log lines together, so it is not worth the system call that a UUID takes.
+#[derive(Clone)]
+struct RandomId;
+
+impl MakeRequestId for RandomId {
+    fn make_request_id<B>(&mut self, _: &Request<B>) -> Option<RequestId> {
+        HeaderValue::try_from(format!("{:016x}", fastrand::u64(..))).ok().map(RequestId::new)
+    }
 }
 
 /// Names the route and not the URL, which may hold a token.
@@ -55,7 +64,7 @@ fn span(request: &Request) -> tracing::Span {
 }
 
 /// The limit layer answers in plain text.
-async fn explain_body_limit<B>(response: Response<B>) -> Response
+fn explain_body_limit<B>(response: Response<B>) -> Response
 where
     Response<B>: IntoResponse,
 {

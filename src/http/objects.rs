@@ -21,7 +21,9 @@ use super::{
 use crate::{Cursor, cache::Cache};
 
 /// A list is unpacked as it is sent, so much at a time, whatever its length.
-const CHUNK_BYTES: usize = 128 * 1024;
+const CHUNK_BYTES: usize = 96 * 1024;
+/// With room for the item that crosses the line, and below the size at which malloc maps fresh pages.
+const CHUNK_CAPACITY: usize = 120 * 1024;
 
 /// A Kubernetes object, as it is in the cluster but for `managedFields` and a Secret's values.
 #[derive(Serialize, ToSchema)]
@@ -94,6 +96,9 @@ pub(super) fn with_items<T: Send + 'static>(
     let chunks = std::iter::from_fn(move || {
         closing.as_ref()?;
         let mut chunk = std::mem::take(&mut opening);
+        if items.len() > 0 {
+            chunk.reserve(CHUNK_CAPACITY);
+        }
         while chunk.len() < CHUNK_BYTES {
             let Some((index, item)) = items.next() else {
                 chunk.extend(closing.take()?);
@@ -149,7 +154,7 @@ pub(super) async fn list_objects(
         metadata,
         items: vec![],
     };
-    Ok(with_items(&frame, page.items, |entry, out| out.extend_from_slice(&entry.public_json())))
+    Ok(with_items(&frame, page.items, |entry, out| entry.append_public_json(out)))
 }
 
 /// Read a cached object

@@ -45,6 +45,6 @@ impl<K: Object> Cache for Store<K> {
     }
 
     fn read_all(&self) -> usize {
-        black_box(self.state()).len()
+        self.iter().map(black_box).count()
     }
 }

@@ -18,7 +18,8 @@ use crate::report::{Report, quantile};
 
 const RUN_MILLIS: u64 = 20;
 const TRIGGERS: usize = 100;
-const IDLE_PAUSE: Duration = Duration::from_millis(5);
+const IDLE_PAUSE: Duration = Duration::from_millis(12);
+const IDLE_TRIGGERS: usize = 40;
 
 const BACKLOG_P99: &str = "Trigger to run start behind the backlog, p99, ms";
 const IDLE_P50: &str = "Trigger to run start when idle, p50, ms";
@@ -63,7 +64,7 @@ pub async fn idle(bench: &Bench, report: &mut Report) -> Result<()> {
             starts.len() as f64 / (quantile(&seconds, 1.0) - quantile(&seconds, 0.0)),
         );
 
-        let delays = trigger_delays(&process, &keys[..TRIGGERS], IDLE_PAUSE).await?;
+        let delays = trigger_delays(&process, &keys[..IDLE_TRIGGERS], IDLE_PAUSE).await?;
         report.record(IDLE_P50, who, quantile(&delays, 0.5));
     }
     let peers = &Contestant::RIVALS[1..];
