@@ -5,6 +5,7 @@ mod account;
 mod app;
 mod cluster;
 mod feed;
+mod fleet;
 #[path = "../../../src/testing/lifeline.rs"]
 mod lifeline;
 mod operator;
@@ -24,6 +25,7 @@ pub use account::{Account, rule};
 pub use app::{App, app_crd};
 pub use cluster::{Cluster, private_plane_permit};
 pub use feed::FeedReader;
+pub use fleet::{Fleet, LONG_LEASE, SHORT_LEASE};
 pub(crate) use lifeline::{Lifeline, Process};
 pub use operator::{Operator, Recorder, Served};
 pub use parents::{Namespaced, assert_has, controllers, manifest, resource, resource_with};

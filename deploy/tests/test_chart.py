@@ -1,0 +1,254 @@
+"""The chart against a real API server. Needs helm, kubectl, unshare and a built `doorbell`."""
+
+import base64
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+import unittest
+import urllib.error
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+DEPLOY = Path(__file__).resolve().parent.parent
+DOORBELL = os.environ.get("DOORBELL", DEPLOY.parent / "target/debug/doorbell")
+EVERYTHING = ["--values", DEPLOY / "tests/everything.yaml"]
+DEADLINE = 120
+scratch = Path()
+
+
+def run(*command, stdin=None):
+    done = subprocess.run(command, input=stdin, text=True, capture_output=True, check=False)
+    if done.returncode:
+        raise AssertionError(f"{command}: {done.stderr}")
+    return done.stdout
+
+
+def get(*what):
+    return json.loads(run("kubectl", "get", "--output=json", *what))
+
+
+def create(manifest, *options):
+    return run("kubectl", "create", "--filename=-", *options, stdin=json.dumps(manifest))
+
+
+def eventually(what, find):
+    deadline = time.monotonic() + DEADLINE
+    while not (found := find()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.1)
+    return found
+
+
+def send(url, method="GET", token=None):
+    request = urllib.request.Request(url, method=method, headers={"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=DEADLINE) as answer:
+            return answer.status
+    except urllib.error.HTTPError as refusal:
+        return refusal.code
+    except urllib.error.URLError:
+        return None
+
+
+def start(command, log, cleanup, **options):
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, **options)
+    cleanup(process.wait)
+    cleanup(process.terminate)
+    return process
+
+
+def setUpModule():
+    global scratch
+    scratch = Path(unittest.enterModuleContext(tempfile.TemporaryDirectory()))
+    # The demo is the shortest way to a control plane.
+    log = scratch / "demo.log"
+    start([DOORBELL, "demo", "--listen", "127.0.0.1:0"], log, unittest.addModuleCleanup)
+    found = eventually("the control plane is up", lambda: re.search(r"--kubeconfig '(.+?)'", log.read_text()))
+    os.environ.update(KUBECONFIG=found[1], KUBECACHEDIR=str(scratch / "cache"), NO_PROXY="127.0.0.1")
+    for kind in ["ServiceMonitor", "PrometheusRule"]:
+        plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        version = {"name": "v1", "served": True, "storage": True, "schema": schema}
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]}
+        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        create({**head, "metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+        run("kubectl", "wait", "--for=condition=Established", f"crd/{plural}.{group}")
+
+
+def grants(roles):
+    """Every right as (namespace, group, resource, name, verb)."""
+    return {
+        (role["metadata"].get("namespace"), group, resource, name, verb)
+        for role in roles
+        for rule in role.get("rules", [])
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for name in rule.get("resourceNames", [None])
+        for verb in rule["verbs"]
+    }
+
+
+class Release:
+    """The chart, installed in a new namespace that enforces `restricted`."""
+
+    def __init__(self, namespace, *values):
+        self.namespace = namespace
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}})
+        self.upgrade(*values)
+
+    def upgrade(self, *values):
+        run("helm", "upgrade", "--install", "doorbell", DEPLOY / "chart", "--namespace", self.namespace, *values)
+
+    def get(self, kind, name="doorbell"):
+        return get("--namespace", self.namespace, kind, name)
+
+    def roles(self):
+        everywhere = get("--all-namespaces", "clusterroles,roles")["items"]
+        return [role for role in everywhere if role["metadata"]["name"] == f"doorbell.{self.namespace}"]
+
+
+def admit_pod(namespace, workload):
+    """Pod Security is enforced on Pods alone, and nothing here makes them from a workload."""
+    spec = workload["spec"]["template"]["spec"]
+    for claim in workload["spec"].get("volumeClaimTemplates", []):
+        name = claim["metadata"]["name"]
+        spec["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": name}})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec}
+    create(pod, "--namespace", namespace, "--dry-run=server")
+
+
+class Chart(unittest.TestCase):
+    def assert_rbac_is_what_the_binary_prints(self, release):
+        config = scratch / f"{release.namespace}.yaml"
+        config.write_text(release.get("configmap")["data"]["doorbell.yaml"])
+        printed = run(DOORBELL, "rbac", "--config", config)
+        # kubectl turns the YAML into one JSON object after another.
+        as_json = run("kubectl", "create", "--dry-run=client", "--output=json", "--filename=-", stdin=printed)
+        roles = json.loads("[" + as_json.replace("\n}\n{", "},{") + "]")
+        self.assertEqual(grants(release.roles()), grants(roles))
+        self.assertGreater(len(grants(roles)), 10)
+        self.assertNotIn("*", str(grants(roles)))
+
+    def test_the_plain_manifest_is_accepted_where_a_laxer_pod_is_not(self):
+        run("kubectl", "apply", "--warnings-as-errors", "--filename", DEPLOY / "doorbell.yaml")
+        deployment = get("--namespace=doorbell-system", "deployment", "doorbell")
+        admit_pod("doorbell-system", deployment)
+        del deployment["spec"]["template"]["spec"]["securityContext"]
+        with self.assertRaisesRegex(AssertionError, "violates PodSecurity"):
+            admit_pod("doorbell-system", deployment)
+
+    def test_every_option_is_accepted_and_the_ingress_reaches_webhooks_alone(self):
+        release = Release("everything", *EVERYTHING)
+        admit_pod("everything", release.get("statefulset"))
+        self.assert_rbac_is_what_the_binary_prints(release)
+        [path] = release.get("ingress")["spec"]["rules"][0]["http"]["paths"]
+        self.assertEqual((path["path"], path["backend"]["service"]["port"]), ("/webhooks/", {"name": "webhooks"}))
+        self.assertTrue(all(rule["from"] for rule in release.get("networkpolicy")["spec"]["ingress"]))
+        self.assertEqual(release.get("servicemonitor")["spec"]["endpoints"][0]["scheme"], "https")
+        self.assertIn("{{ $labels.job }}", str(release.get("prometheusrule")["spec"]["groups"]))
+        dashboard = release.get("configmap", "doorbell-dashboard")["data"]["doorbell.json"]
+        self.assertEqual(json.loads(dashboard), json.loads((DEPLOY / "chart/files/dashboard.json").read_text()))
+
+    def test_a_namespaced_configuration_with_static_tokens_gets_roles_only(self):
+        auth = {"kubernetes": None, "tokens": [{"name": "ci", "file": "/secrets/ci/token", "allow": ["trigger"]}]}
+        release = Release("namespaced", "--set-json", f"config.auth={json.dumps(auth)}")
+        self.assertEqual({role["kind"] for role in release.roles()}, {"Role"})
+        self.assert_rbac_is_what_the_binary_prints(release)
+
+    def test_an_upgrade_keeps_the_peer_key_and_restarts_only_for_a_new_configuration(self):
+        release = Release("upgraded")
+        key, pods = release.get("secret", "doorbell-peer")["data"], release.get("deployment")["spec"]["template"]
+        release.upgrade()
+        self.assertEqual(release.get("deployment")["spec"]["template"], pods)
+        release.upgrade("--set", "config.drainTimeout=10s")
+        self.assertNotEqual(release.get("deployment")["spec"]["template"], pods)
+        self.assertEqual(release.get("secret", "doorbell-peer")["data"], key)
+
+    def test_mistaken_values_are_refused_by_name(self):
+        for value, complaint in [
+            ("replicaCount=3", "replicaCount"),
+            ("config.auth=null", "auth"),
+            ("config.listen=0.0.0.0:80", "listen"),
+            ("ingress.enabled=true", "config.receivers is empty"),
+            ("rbac.extraRules[0].apiGroup=,rbac.extraRules[0].resource=*,rbac.extraRules[0].verbs[0]=get", "resource"),
+        ]:
+            with self.subTest(value), self.assertRaisesRegex(AssertionError, f"(?s)Error: .*{complaint}"):
+                run("helm", "template", DEPLOY / "chart", "--kube-version=1.30.0", "--set", value)
+
+    def start_container(self, release, log):
+        """Does a kubelet's part: the image's files, the volumes, the account, the user and the arguments."""
+        pod = release.get("deployment")["spec"]["template"]["spec"]
+        [container], root = pod["containers"], scratch / "root"
+        run(DEPLOY / "assemble-image", DOORBELL, root)
+        cluster = json.loads(Path(os.environ["KUBECONFIG"]).read_text())["clusters"][0]["cluster"]
+        token = run("kubectl", "create", "token", pod["serviceAccountName"], "--namespace", release.namespace)
+        folders = {
+            "/var/run/secrets/kubernetes.io/serviceaccount": {
+                "token": token.strip(),
+                "namespace": release.namespace,
+                "ca.crt": base64.b64decode(cluster["certificate-authority-data"]).decode(),
+            }
+        }
+        for mount in container["volumeMounts"]:
+            [volume] = [volume for volume in pod["volumes"] if volume["name"] == mount["name"]]
+            if "configMap" in volume:
+                folders[mount["mountPath"]] = release.get("configmap", volume["configMap"]["name"])["data"]
+            else:
+                data = release.get("secret", volume["secret"]["secretName"])["data"]
+                folders[mount["mountPath"]] = {name: base64.b64decode(text).decode() for name, text in data.items()}
+        for folder, files in folders.items():
+            (root / folder[1:]).mkdir(parents=True)
+            for name, text in files.items():
+                (root / folder[1:] / name).write_text(text)
+        run("chmod", "-R", "a=rX", root)
+
+        server = urllib.parse.urlsplit(cluster["server"])
+        env = {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port)}
+        for variable in container["env"]:
+            env[variable["name"]] = {"status.podIP": "127.0.0.1"}[variable["valueFrom"]["fieldRef"]["fieldPath"]]
+        args = [re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], arg) for arg in container["args"]]
+        user = pod["securityContext"]["runAsUser"]
+        become = [f"--setuid={user}", f"--setgid={user}"] if os.geteuid() == 0 else [f"--map-user={user}"]
+        command = ["unshare", "--mount", f"--root={root}", *become, "/usr/local/bin/doorbell", *args]
+        return start(command, log, self.addCleanup, env={**env, "PATH": os.defpath})
+
+    def test_the_binary_does_its_job_as_the_chart_starts_it_with_only_the_charts_rights(self):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        release, log = Release("running", "--set", f"ports.api={port}"), scratch / "container.log"
+        self.assert_rbac_is_what_the_binary_prints(release)
+        run("kubectl", "create", "serviceaccount", "ci")
+        rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["trigger"]}
+        create({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "ring"}, "rules": [rule]})
+        run("kubectl", "create", "rolebinding", "ring", "--role=ring", "--serviceaccount=default:ci")
+        token = run("kubectl", "create", "token", "ci", "--audience=doorbell").strip()
+
+        process, url = self.start_container(release, log), f"http://127.0.0.1:{port}"
+        eventually("it is ready", lambda: process.poll() is not None or send(f"{url}/readyz") == 200)
+        self.assertIsNone(process.poll(), log.read_text())
+        if os.geteuid() == 0:
+            self.assertRegex(Path(f"/proc/{process.pid}/status").read_text(), r"Uid:\s+65532\s+65532")
+
+        metadata = {"name": "greeting", "labels": {"example.com/copy": "true"}}
+        create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": "hello"}})
+        ring = f"{url}/v1/reconcile/copies/default/greeting?wait=100s"
+        self.assertEqual([send(ring, "POST"), send(ring, "POST", token)], [401, 200], log.read_text())
+        self.assertEqual(get("configmap", "greeting-copy")["data"], {"text": "hello"})
+        self.assertEqual(release.get("lease")["metadata"]["annotations"]["doorbell/advertise-url"], url)
+        eventually("the rights are checked", lambda: "permission" in log.read_text())
+
+        process.terminate()
+        self.assertEqual(process.wait(DEADLINE), 0)
+        self.assertNotIn("holderIdentity", release.get("lease")["spec"])
+        self.assertNotRegex(log.read_text(), "(?i)forbidden|missing permissions|ERROR")
+
+
+if __name__ == "__main__":
+    unittest.main()

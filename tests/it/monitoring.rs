@@ -1,0 +1,120 @@
+//! Traces, and the metrics that the alerts and the dashboard rely on.
+
+use std::collections::BTreeSet;
+
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::support::{Fleet, LONG_LEASE, Reply, Server, Source, eventually_some};
+
+const TRACE: &str = "0af7651916cd43dd8448eb211c80319d";
+const CALLER: &str = "00000000000000c1";
+
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with("doorbell_")).collect()
+}
+
+#[tokio::test]
+async fn every_metric_of_the_dashboard_and_the_alerts_is_served_and_none_names_an_object() {
+    let fleet = Fleet::new(&["one-of-many"]).await;
+    let server = fleet.start("only", LONG_LEASE).await;
+    server.post(&format!("{}?wait=100s", fleet.trigger_path("one-of-many"))).await.expect(200);
+    let page = server.get("/metrics").await.text;
+    let served = metric_names(&page);
+    for file in [
+        include_str!("../../deploy/chart/files/dashboard.json"),
+        include_str!("../../deploy/chart/files/alerts.yaml"),
+    ] {
+        let used = metric_names(file);
+        assert!(used.len() > 5 && used.is_subset(&served), "{:?}", used.difference(&served));
+    }
+    assert!(!page.contains("one-of-many") && !page.contains(&fleet.cluster.namespace));
+}
+
+async fn trigger_in_trace(server: &Server, path: &str, flags: &str) -> Reply {
+    let request = server.request(Method::POST, &format!("{path}?wait=100s"));
+    Reply::to(
+        request.header("traceparent", format!("00-{TRACE}-{CALLER}-{flags}")).header("tracestate", "a=b"),
+    )
+    .await
+}
+
+fn spans(collector: &Source) -> Vec<Value> {
+    let spans_of =
+        |batch: Value| batch["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap().clone();
+    collector
+        .requests()
+        .iter()
+        .flat_map(|sent| spans_of(serde_json::from_slice(&sent.body).unwrap()))
+        .collect()
+}
+
+/// The `traceparent` of each request that had one.
+fn parents_seen_by(source: &Source) -> Vec<String> {
+    let requests = source.requests();
+    requests
+        .iter()
+        .filter_map(|sent| Some(sent.headers.get("traceparent")?.to_str().unwrap().to_owned()))
+        .collect()
+}
+
+#[tokio::test]
+async fn a_trace_runs_from_the_caller_through_a_standby_and_the_queue_to_sources_and_hooks() {
+    let (mut fleet, collector, hook) =
+        (Fleet::new(&["a"]).await, Source::start().await, Source::start().await);
+    collector.set_json("/v1/traces", json!({}));
+    hook.set_json("*", json!({"children": []}));
+    fleet.more = format!(
+        "  - {{name: hooked, primary: {{apiVersion: example.com/v1, kind: App, namespaces: [$NAMESPACE]}}, \
+         hook: {{url: {:?}}}}}\ntraces: {{endpoint: {:?}}}",
+        hook.url, collector.url
+    );
+    let (leader, standby) =
+        (fleet.start("leader", LONG_LEASE).await, fleet.start("standby", LONG_LEASE).await);
+    leader.comes_to_rest().await;
+
+    for (controller, callee) in [("apps", &fleet.source), ("hooked", &hook)] {
+        let path = format!("/v1/reconcile/{controller}/{}/a", fleet.cluster.namespace);
+        trigger_in_trace(&standby, &path, "01").await.expect(200);
+        let parent = parents_seen_by(callee).remove(0);
+        let mut id =
+            parent.strip_prefix(&format!("00-{TRACE}-")).unwrap().strip_suffix("-01").unwrap().to_owned();
+        let mut ancestors = Vec::new();
+        while id != CALLER {
+            let exported = async || spans(&collector).into_iter().find(|span| span["spanId"] == id);
+            let span = eventually_some("the span is exported", exported).await;
+            assert_eq!(span["traceId"], TRACE);
+            ancestors.push(span["name"].as_str().unwrap().to_owned());
+            id = span["parentSpanId"].as_str().unwrap().to_owned();
+        }
+        let request = "POST /v1/reconcile/{controller}/{namespace}/{name}";
+        assert_eq!(ancestors, [&format!("reconcile {controller}"), request, request]);
+    }
+}
+
+#[tokio::test]
+async fn an_unsampled_trace_is_passed_on_untouched_and_a_failed_run_is_exported_before_the_exit() {
+    let (mut fleet, collector) = (Fleet::new(&["a"]).await, Source::start().await);
+    collector.set_json("/v1/traces", json!({}));
+    fleet.more = format!("traces: {{endpoint: {:?}}}", collector.url);
+    let server = fleet.start("only", LONG_LEASE).await;
+    server.comes_to_rest().await;
+
+    trigger_in_trace(&server, &fleet.trigger_path("a"), "00").await.expect(200);
+    assert_eq!(parents_seen_by(&fleet.source)[0], format!("00-{TRACE}-{CALLER}-00"));
+    assert!(
+        fleet.source.requests().iter().any(|sent| sent.headers.get("tracestate").is_some_and(|s| s == "a=b"))
+    );
+
+    fleet.source.set("*", 500, "text/plain", "");
+    server.post(&format!("{}?wait=100s", fleet.trigger_path("a"))).await.expect(424);
+    server.terminate().await;
+    let spans = spans(&collector);
+    assert!(spans.iter().all(|span| span["traceId"] != TRACE));
+    let run = spans.iter().find(|span| span["name"] == "reconcile apps").unwrap();
+    assert!(
+        run["status"]["code"] == 2 && run["status"]["message"].as_str().unwrap().contains("500"),
+        "{run}"
+    );
+}
