@@ -20,5 +20,6 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut super::Cli::command(), "doorbell", &mut script);
-    super::print(String::from_utf8_lossy(&script).trim_end())
+    // With the second colon, zsh completes no flag after `ring CONTROLLER`.
+    super::print(String::from_utf8_lossy(&script).replace("'*::names ", "'*:names ").trim_end())
 }

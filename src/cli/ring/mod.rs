@@ -50,10 +50,10 @@ pub(super) struct Args {
     /// Objects, each as NAME or NAMESPACE/NAME
     #[arg(value_name = "NAME", value_hint = clap::ValueHint::Other)]
     names: Vec<Object>,
-    /// The namespace [default: `default` for a NAME, all of them otherwise]
+    /// The namespace [default: "default" for a NAME, all of them otherwise]
     #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
-    /// Says what leaving out --namespace means already
+    /// Every namespace, as when --namespace is left out
     #[arg(short = 'A', long, conflicts_with_all = ["namespace", "names"], hide = true)]
     all_namespaces: bool,
     /// The objects whose labels match, such as tier=web

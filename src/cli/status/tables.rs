@@ -27,9 +27,10 @@ fn leader(status: &Status) -> Option<String> {
     match (&leader.holder, leader.is_leader) {
         (None, true) => None,
         (Some(holder), true) => Some(format!("This replica, {holder}, has been the leader{since}.")),
-        (Some(holder), false) => {
-            Some(format!("This replica stands by; {holder} has been the leader{since}."))
-        }
+        (Some(holder), false) => Some(format!(
+            "This replica stands by; {holder} has been the leader{since}.\n\
+             The counts and caches are this replica's own; any objects listed are the leader's."
+        )),
         (None, false) => Some(style("No replica is the leader, so nothing runs.").red().to_string()),
     }
 }
@@ -160,7 +161,8 @@ fn remarks(status: &Status, limit: usize) -> Option<String> {
             (&queue.waiting, controller.queued),
             (&queue.failing, controller.failing),
         ];
-        if lists.iter().any(|(listed, total)| listed.len() == limit && *total > limit) {
+        // A standby has the leader's lists, but totals of zero.
+        if lists.iter().any(|(listed, total)| listed.len() == limit && *total != limit) {
             cut.push(format!("The lists of {name} stop at {limit}; --limit shows more."));
         }
     }

@@ -96,3 +96,8 @@ fn bash_completes_commands_flags_and_values() {
     };
     assert_eq!(["ri", "ring --wa", "status -o j"].map(complete), ["ring\n", "--wait\n", "json\n"]);
 }
+
+#[tokio::test]
+async fn the_zsh_script_leaves_flags_to_be_completed_among_names() {
+    assert_has(Cli::new("completions zsh").run().await.exits(0).out, "'*:names ");
+}

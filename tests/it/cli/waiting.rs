@@ -89,3 +89,24 @@ async fn a_pending_receipt_is_read_until_it_settles_and_a_lost_one_is_rung_for_a
     server.set_json("/v1/receipts/r", receipt("superseded"));
     ring.end().await.fails(1, "shop: superseded");
 }
+
+#[tokio::test]
+async fn a_wait_at_a_standby_outlives_the_leader() {
+    let fleet = Fleet::new(&["shop"]).await;
+    let leader = fleet.start("first", SHORT_LEASE).await;
+    let standby = fleet.start("second", SHORT_LEASE).await;
+    leader.comes_to_rest().await;
+    let at_standby = |line: &str| Cli::new(line).env("DOORBELL_SERVER", &standby.url);
+    assert_has(at_standby("status").run().await.exits(0).out, "This replica stands by; first");
+
+    fleet.paint("green");
+    fleet.source.hold();
+    let before = fleet.source.count();
+    let ring = at_standby("ring apps --all --wait 110s").spawn();
+    fleet.source.wait_for(before + 1).await;
+    leader.kill().await;
+    fleet.source.release();
+    ring.end().await.exits(0);
+    assert_eq!(fleet.colour_of("shop").await.as_deref(), Some("green"));
+    assert_has(at_standby("status").run().await.exits(0).out, "This replica, second");
+}
