@@ -67,12 +67,12 @@ pub use cache::{
     SelectorError, Store,
 };
 pub use controller::{
-    Action, Controller, ControllerBuilder, Doorbell, DoorbellBuilder, Event, Failure, Run, TriggerError,
-    finalizer,
+    Action, Controller, ControllerBuilder, Doorbell, DoorbellBuilder, Failure, FinalizerEvent, Run,
+    TriggerError, finalizer,
 };
 pub use error::Error;
 pub use http::{Auth, Forwarding, Listener, Permission, Receiver, Routes, Tls, TlsError, Token};
 pub use leader::{Leader, LeaderElection};
 pub use queue::{Accepted, Cause, ObjectState, Receipt, ReceiptObject, ReceiptState};
-pub use secret_file::{Secret, SecretError};
+pub use secret_file::{SecretError, SharedSecret};
 pub use trace::{InvalidOtlp, Otlp};

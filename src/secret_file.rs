@@ -24,7 +24,7 @@ const MAX_SECRETS: usize = 2;
 /// The file is read on every use, which takes microseconds. So no way of replacing it (an edit within
 /// one clock tick, a rename, the kubelet's symlink swap) is missed, and removing it revokes the secret.
 #[derive(Clone)]
-pub struct Secret(Source);
+pub struct SharedSecret(Source);
 
 #[derive(Clone)]
 enum Source {
@@ -32,7 +32,7 @@ enum Source {
     File(Arc<Path>),
 }
 
-/// Why a [`Secret`] cannot be used. Nothing matches such a secret.
+/// Why a [`SharedSecret`] cannot be used. Nothing matches such a secret.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SecretError {
@@ -57,7 +57,7 @@ pub enum SecretError {
     },
 }
 
-impl Secret {
+impl SharedSecret {
     /// A fixed secret, taken as it is.
     pub fn new(secret: impl AsRef<str>) -> Self {
         Self(Source::Given(secret.as_ref().into()))
@@ -97,11 +97,11 @@ impl Secret {
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for SharedSecret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Source::Given(_) => f.write_str("Secret(redacted)"),
-            Source::File(path) => write!(f, "Secret(in {})", path.display()),
+            Source::Given(_) => f.write_str("SharedSecret(redacted)"),
+            Source::File(path) => write!(f, "SharedSecret(in {})", path.display()),
         }
     }
 }
@@ -147,10 +147,10 @@ mod tests {
 
     use super::*;
 
-    fn saved(content: impl AsRef<[u8]>) -> (NamedTempFile, Secret) {
+    fn saved(content: impl AsRef<[u8]>) -> (NamedTempFile, SharedSecret) {
         let file = NamedTempFile::new().unwrap();
         fs::write(&file, content).unwrap();
-        let secret = Secret::file(&file);
+        let secret = SharedSecret::file(&file);
         (file, secret)
     }
 
@@ -185,7 +185,7 @@ mod tests {
             let error = saved(content).1.matches("").unwrap_err().to_string();
             assert!(error.contains(fault), "{error}");
         }
-        assert!(Secret::new("").matches("").is_err());
+        assert!(SharedSecret::new("").matches("").is_err());
     }
 
     #[test]
@@ -203,7 +203,7 @@ mod tests {
         let volume = tempdir().unwrap();
         let at = |name: &str| volume.path().join(name);
         symlink("..data/token", at("token")).unwrap();
-        let secret = Secret::file(at("token"));
+        let secret = SharedSecret::file(at("token"));
         for version in ["first", "second"] {
             fs::create_dir(at(version)).unwrap();
             fs::write(at(version).join("token"), version).unwrap();
@@ -215,6 +215,6 @@ mod tests {
 
     #[test]
     fn debug_output_hides_the_secret() {
-        assert!(!format!("{:?} {:?}", Secret::new("hunter2"), saved("hunter2").1).contains("hunter2"));
+        assert!(!format!("{:?} {:?}", SharedSecret::new("hunter2"), saved("hunter2").1).contains("hunter2"));
     }
 }

@@ -154,7 +154,12 @@ impl<K: DeserializeOwned + 'static> Store<K> {
 
     fn typed(&self, (change, cursor): (Change, Cursor)) -> Changed<K> {
         let reference = ObjectRef::from_key(change.object.key.clone());
-        Changed { r#type: ChangeType::of(&change), reference, object: self.decode(&change.object), cursor }
+        Changed {
+            change_type: ChangeType::of(&change),
+            reference,
+            object: self.decode(&change.object),
+            cursor,
+        }
     }
 
     fn decode(&self, entry: &Arc<Entry>) -> Option<Arc<K>> {
@@ -202,7 +207,7 @@ impl<K: DeserializeOwned + 'static> Index<K> {
 #[non_exhaustive]
 pub struct Changed<K> {
     /// What happened.
-    pub r#type: ChangeType,
+    pub change_type: ChangeType,
     /// To which object.
     pub reference: ObjectRef<K>,
     /// Its new state or, if deleted, its last. `None` if that does not fit `K`.

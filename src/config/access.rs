@@ -10,7 +10,7 @@ use super::resource::is_dns_label;
 use super::scalars::or_empty;
 use super::{Config, Duration, FilePath, Key, Problems};
 use crate::suggest::did_you_mean;
-use crate::{Doorbell, Listener, Permission, Routes, Secret};
+use crate::{Doorbell, Listener, Permission, Routes, SharedSecret};
 
 /// The default burst, in seconds of the rate.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).unwrap();
@@ -193,7 +193,7 @@ impl Token {
     }
 
     fn declare(&self) -> anyhow::Result<crate::Token> {
-        let secret = Secret::file(&self.file.0);
+        let secret = SharedSecret::file(&self.file.0);
         secret.check()?;
         let mut token = crate::Token::new(&self.name, secret, self.allow.iter().copied());
         if let Some(names) = &self.controllers {

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::resource::is_dns_label;
 use super::{Config, Duration, FilePath, Key, Problems};
-use crate::{Forwarding, LeaderElection, Secret};
+use crate::{Forwarding, LeaderElection, SharedSecret};
 
 /// Lets several replicas serve while one of them runs the controllers.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -92,7 +92,7 @@ impl Election {
     pub(crate) fn forwarding(&self, config: &Config) -> anyhow::Result<Forwarding> {
         let mut forwarding = match &self.peer_key_file {
             Some(file) => {
-                let key = Secret::file(&file.0);
+                let key = SharedSecret::file(&file.0);
                 key.check().context("leaderElection.peerKeyFile")?;
                 Forwarding::new(key)
             }

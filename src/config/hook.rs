@@ -6,7 +6,7 @@ use url::Url;
 
 use super::{Controller, Duration, FilePath, Key, Problems, Size};
 use crate::reconcilers::hook::{self, Protocol, Version};
-use crate::{LabelSelector, Secret};
+use crate::{LabelSelector, SharedSecret};
 
 /// An HTTP service that says what the children are, in Metacontroller's protocol.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -75,7 +75,7 @@ impl Controller {
             etag: config.etag,
             timeout: config.timeout.0,
             max_bytes: config.max_size.map_or(hook::DEFAULT_MAX_ANSWER_BYTES, |size| size.0),
-            token: config.bearer_token_file.as_ref().map(|file| Secret::file(&file.0)),
+            token: config.bearer_token_file.as_ref().map(|file| SharedSecret::file(&file.0)),
             ca_file: config.ca_file.clone().map(|file| file.0),
         })
     }

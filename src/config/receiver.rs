@@ -16,7 +16,7 @@ use crate::cache::ObjectKey;
 use crate::expr::{Expr, Vars};
 use crate::suggest::did_you_mean;
 use crate::webhooks::{Delivery, Event, Sender, Verifier};
-use crate::{Doorbell, LabelSelector, Secret};
+use crate::{Doorbell, LabelSelector, SharedSecret};
 
 const OF_EVENT: &[&str] = &["body", "headers", "event"];
 const OF_OBJECT: &[&str] = &["body", "headers", "event", "object"];
@@ -121,7 +121,7 @@ impl Receiver {
     }
 
     fn verifier(&self, at: &Key, problems: &mut Problems) -> Option<Verifier> {
-        let mut verifier = Verifier::new(self.sender, Secret::file(&self.secret_file.0));
+        let mut verifier = Verifier::new(self.sender, SharedSecret::file(&self.secret_file.0));
         if let Some(name) = &self.signature_header {
             verifier = verifier
                 .signature_header(problems.take(&at.key("signatureHeader"), name.parse::<HeaderName>())?);

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::scalars::or_empty;
 use super::{Controller, Duration, FilePath, Key, Problems, Resource, Size};
-use crate::Secret;
+use crate::SharedSecret;
 use crate::expr::{Expr, Tree, UrlTemplate};
 use crate::reconcilers::template::{self, Format, LOOP_VARIABLES, URL_VARIABLES, VARIABLES};
 use crate::suggest::did_you_mean;
@@ -173,10 +173,10 @@ impl Source {
             headers.extend(header_name("headers", name, problems).zip(value));
         }
         let secret_headers = self.header_files.iter().filter_map(|(name, file)| {
-            Some((header_name("headerFiles", name, problems)?, "", Secret::file(&file.0)))
+            Some((header_name("headerFiles", name, problems)?, "", SharedSecret::file(&file.0)))
         });
         let bearer = self.bearer_token_file.as_ref();
-        let bearer = bearer.map(|file| (http::header::AUTHORIZATION, "Bearer ", Secret::file(&file.0)));
+        let bearer = bearer.map(|file| (http::header::AUTHORIZATION, "Bearer ", SharedSecret::file(&file.0)));
         let secret_headers = secret_headers.chain(bearer).collect();
         if self.timeout.0.is_zero() {
             problems.add(&at.key("timeout"), "no request could finish in no time");

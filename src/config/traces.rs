@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{FilePath, Key, Problems};
-use crate::{Otlp, Secret};
+use crate::{Otlp, SharedSecret};
 
 /// Exports a span for each trigger and webhook, and for the run that it causes.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -30,7 +30,7 @@ impl Traces {
             collector = collector.service_name(name);
         }
         if let Some(file) = &self.bearer_token_file {
-            let token = Secret::file(&file.0);
+            let token = SharedSecret::file(&file.0);
             token.check().context("traces.bearerTokenFile")?;
             collector = collector.bearer_token(token);
         }

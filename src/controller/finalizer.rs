@@ -13,7 +13,7 @@ use super::{Action, Failure};
 
 /// What a reconciler under a [`finalizer`] has to do.
 #[derive(Debug)]
-pub enum Event<K> {
+pub enum FinalizerEvent<K> {
     /// Bring the world in line with the object, which has the finalizer.
     Apply(Arc<K>),
     /// The object is being deleted: undo what `Apply` did. Success lets it go.
@@ -28,7 +28,7 @@ pub async fn finalizer<K, F, E>(
     api: &Api<K>,
     name: &str,
     object: Arc<K>,
-    reconcile: impl FnOnce(Event<K>) -> F,
+    reconcile: impl FnOnce(FinalizerEvent<K>) -> F,
 ) -> Result<Action, Failure>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
@@ -37,15 +37,15 @@ where
 {
     let present = object.finalizers().iter().any(|finalizer| finalizer == name);
     match (object.meta().deletion_timestamp.is_some(), present) {
-        (false, true) => reconcile(Event::Apply(object)).await.map_err(Into::into),
+        (false, true) => reconcile(FinalizerEvent::Apply(object)).await.map_err(Into::into),
         (false, false) => match set(api, name, &object, true).await? {
             Some(object) if object.meta().deletion_timestamp.is_none() => {
-                reconcile(Event::Apply(Arc::new(object))).await.map_err(Into::into)
+                reconcile(FinalizerEvent::Apply(Arc::new(object))).await.map_err(Into::into)
             }
             _ => Err("the object was deleted before its finalizer could be added".into()),
         },
         (true, true) => {
-            let action = reconcile(Event::Cleanup(object.clone())).await.map_err(Into::into)?;
+            let action = reconcile(FinalizerEvent::Cleanup(object.clone())).await.map_err(Into::into)?;
             set(api, name, &object, false).await?;
             Ok(action)
         }

@@ -35,7 +35,7 @@ pub use self::{
     builder::ControllerBuilder,
     context::Run,
     doorbell::{Doorbell, DoorbellBuilder},
-    finalizer::{Event, finalizer},
+    finalizer::{FinalizerEvent, finalizer},
     handle::Controller,
     trigger::TriggerError,
 };

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use url::Url;
 
 use super::{Span, TraceContext};
-use crate::{Secret, outbound, text::error_chain};
+use crate::{SharedSecret, outbound, text::error_chain};
 
 /// Past this, spans are dropped: a slow collector must not slow a run or fill memory.
 const MAX_WAITING_SPANS: usize = 2048;
@@ -22,7 +22,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Otlp {
     url: Url,
     service_name: String,
-    bearer_token: Option<Secret>,
+    bearer_token: Option<SharedSecret>,
 }
 
 /// The endpoint given for an [`Otlp`] collector cannot be used.
@@ -52,7 +52,7 @@ impl Otlp {
 
     /// Sent as `Authorization: Bearer`.
     #[must_use]
-    pub fn bearer_token(self, token: Secret) -> Self {
+    pub fn bearer_token(self, token: SharedSecret) -> Self {
         Self { bearer_token: Some(token), ..self }
     }
 

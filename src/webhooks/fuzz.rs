@@ -7,7 +7,7 @@ use percent_encoding::percent_decode;
 
 use super::tests::{SIGNED_AT, signature_vectors};
 use super::{Delivery, Sender, Verifier};
-use crate::Secret;
+use crate::SharedSecret;
 use crate::fuzz::{Fuzzer, JSON_WORDS};
 
 const HEAD_WORDS: &str = "sha1=|sha256=|v1,|v1a,|Bearer |Basic |&|payload=|%22|\nx-hub-signature: sha1=|\
@@ -29,7 +29,7 @@ fn send(sender: Sender, secret: &str, input: &[u8]) -> Option<Delivery> {
         );
     let (head, ()) = request.body(()).ok()?.into_parts();
     let now = Timestamp::from_second(SIGNED_AT).unwrap();
-    Verifier::new(sender, Secret::new(secret)).verify_at(&head, body, now).ok()
+    Verifier::new(sender, SharedSecret::new(secret)).verify_at(&head, body, now).ok()
 }
 
 #[test]

@@ -8,7 +8,7 @@ use ring::{
 use serde_json::json;
 
 use super::{Sender::*, *};
-use crate::Secret;
+use crate::SharedSecret;
 
 const PUBLISHED: &str = "It's a Secret to Everybody";
 const PUSH: &str = r#"{"ref":"refs/heads/main"}"#;
@@ -36,7 +36,7 @@ fn at(verifier: &Verifier, lines: &str, body: &str, second: i64) -> Result<Deliv
 }
 
 fn send(sender: Sender, secret: &str, lines: &str, body: &str) -> Result<Delivery, Refusal> {
-    at(&Verifier::new(sender, Secret::new(secret)), lines, body, SIGNED_AT)
+    at(&Verifier::new(sender, SharedSecret::new(secret)), lines, body, SIGNED_AT)
 }
 
 fn sign(algorithm: hmac::Algorithm, key: &[u8], body: &str) -> hmac::Tag {
@@ -107,7 +107,7 @@ fn each_token_passes_and_fails_with_another_secret_before_the_body_is_read() {
         (UrlToken, "a b&c", "?token=a+b%26c".into()),
     ] {
         send(sender, secret, &lines, PUSH).unwrap_or_else(|refusal| panic!("{sender} {lines}: {refusal}"));
-        let wrong = Verifier::new(sender, Secret::new("other")).screen(&head(&lines));
+        let wrong = Verifier::new(sender, SharedSecret::new("other")).screen(&head(&lines));
         assert!(matches!(wrong, Err(Refusal::WrongCredential(_))), "{sender} {lines}: {wrong:?}");
     }
 }
@@ -135,11 +135,11 @@ fn a_wrong_sha256_does_not_fall_back_to_sha1_and_bitbucket_takes_no_sha1() {
 
 #[test]
 fn a_signed_timestamp_must_be_within_five_minutes() {
-    let grafana = Verifier::new(Grafana, Secret::new("secret"))
+    let grafana = Verifier::new(Grafana, SharedSecret::new("secret"))
         .signature_header(HeaderName::from_static("x-mac"))
         .timestamp_header(HeaderName::from_static("x-time"));
     let timed = "x-time: 1700000000\nx-mac: 58cb91911ef498106f2cfaccb31f06fd4babccef831b74b685ab84222d26a998";
-    let standard = Verifier::new(StandardWebhooks, Secret::new(WHSEC));
+    let standard = Verifier::new(StandardWebhooks, SharedSecret::new(WHSEC));
     for (verifier, lines, body, signed) in
         [(&grafana, timed, PUSH, 1_700_000_000), (&standard, STANDARD_HEAD, STANDARD_BODY, SIGNED_AT)]
     {
@@ -170,11 +170,12 @@ fn a_public_key_verifies_ed25519_and_never_serves_as_an_hmac_key() {
 fn settings_that_can_pass_nothing_are_named() {
     for secret in ["whsec_", "not base64!"] {
         assert!(matches!(
-            Verifier::new(StandardWebhooks, Secret::new(secret)).check(),
+            Verifier::new(StandardWebhooks, SharedSecret::new(secret)).check(),
             Err(Refusal::Misconfigured(_))
         ));
     }
-    let timed = Verifier::new(Bearer, Secret::new("s")).timestamp_header(HeaderName::from_static("x-time"));
+    let timed =
+        Verifier::new(Bearer, SharedSecret::new("s")).timestamp_header(HeaderName::from_static("x-time"));
     assert!(matches!(timed.check(), Err(Refusal::Misconfigured(_))));
 }
 
@@ -273,7 +274,7 @@ fn a_cloudevent_reads_alike_in_every_mode() {
 fn no_one_byte_change_to_a_signed_body_passes() {
     let mut random = fastrand::Rng::with_seed(4);
     for (sender, secret, lines, body) in signature_vectors() {
-        let verifier = Verifier::new(sender, Secret::new(secret));
+        let verifier = Verifier::new(sender, SharedSecret::new(secret));
         let now = Timestamp::from_second(SIGNED_AT).unwrap();
         for _ in 0..100 {
             let mut changed = body.as_bytes().to_vec();

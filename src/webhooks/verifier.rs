@@ -9,14 +9,14 @@ use super::{
     Delivery, Sender,
     proof::{Attempt, CustomHeaders, Proof, StandardKey},
 };
-use crate::{Secret, SecretError};
+use crate::{SecretError, SharedSecret};
 
 /// Verifies the webhooks of one sender.
 ///
 /// ```
 /// use doorbell::{Secret, webhooks::{Sender, Verifier}};
 ///
-/// let verifier = Verifier::new(Sender::Gitlab, Secret::new("s3cret"));
+/// let verifier = Verifier::new(Sender::Gitlab, SharedSecret::new("s3cret"));
 /// let request = http::Request::post("/").header("X-Gitlab-Token", "s3cret").header("X-Gitlab-Event", "Push Hook");
 /// let (head, ()) = request.body(())?.into_parts();
 /// let delivery = verifier.verify(&head, br#"{"ref": "refs/heads/main"}"#)?;
@@ -26,7 +26,7 @@ use crate::{Secret, SecretError};
 #[derive(Debug, Clone)]
 pub struct Verifier {
     sender: Sender,
-    secret: Secret,
+    secret: SharedSecret,
     custom: CustomHeaders,
 }
 
@@ -59,7 +59,7 @@ pub enum Refusal {
 
 impl Verifier {
     /// Accepts requests from `sender` that prove knowledge of `secret`.
-    pub fn new(sender: Sender, secret: Secret) -> Self {
+    pub fn new(sender: Sender, secret: SharedSecret) -> Self {
         Self { sender, secret, custom: CustomHeaders::default() }
     }
 

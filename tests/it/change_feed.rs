@@ -130,6 +130,6 @@ async fn a_library_store_streams_its_changes_from_a_cursor() {
     cluster.delete::<App>("shop").await;
     let deleted = first_after(Some(added.cursor.to_string().parse().unwrap())).await;
 
-    assert_eq!((added.r#type, deleted.r#type), (ChangeType::Added, ChangeType::Deleted));
+    assert_eq!((added.change_type, deleted.change_type), (ChangeType::Added, ChangeType::Deleted));
     assert_eq!(deleted.object.unwrap().metadata.uid, added.object.unwrap().metadata.uid);
 }

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc};
 
 use doorbell::{
-    Action, ChangeType, Error, Event, Failure, MetadataApi, ReceiptState, Scope, Store, finalizer,
+    Action, ChangeType, Error, Failure, FinalizerEvent, MetadataApi, ReceiptState, Scope, Store, finalizer,
 };
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
@@ -53,13 +53,13 @@ async fn a_change_stream_begins_with_the_objects_and_goes_on_from_a_cursor() {
     let apps: Store<App> = operator.bell.standalone_cache(operator.scope()).unwrap();
     operator.bell.start();
     let first = pin!(apps.changes(None)).next().await.unwrap().unwrap();
-    assert_eq!((first.r#type, first.reference), (ChangeType::Added, operator.object("shop")));
+    assert_eq!((first.change_type, first.reference), (ChangeType::Added, operator.object("shop")));
 
     operator.cluster.apply_app("shop", json!({"size": 2})).await;
     operator.cluster.delete::<App>("shop").await;
     let later = apps.changes(Some(first.cursor.to_string().parse().unwrap())).take(2).map(Result::unwrap);
     let later: Vec<_> =
-        later.map(|change| (change.r#type, change.object.unwrap().spec.clone())).collect().await;
+        later.map(|change| (change.change_type, change.object.unwrap().spec.clone())).collect().await;
     assert_eq!(
         later,
         [(ChangeType::Modified, json!({"size": 2})), (ChangeType::Deleted, json!({"size": 2}))]
@@ -77,10 +77,12 @@ async fn a_finalizer_holds_an_object_until_its_cleanup_succeeds_and_leaves_other
             finalizer(&api, "example.com/database", app, async |event| {
                 let state = &mut *outside.lock();
                 *state = match (event, *state) {
-                    (Event::Apply(app), _) if app.finalizers().len() == 2 => "created",
-                    (Event::Apply(_), _) => return Err(Failure::terminal("applied with no finalizer")),
-                    (Event::Cleanup(_), "released" | "dropped") => "dropped",
-                    (Event::Cleanup(_), _) => return Err("still in use".into()),
+                    (FinalizerEvent::Apply(app), _) if app.finalizers().len() == 2 => "created",
+                    (FinalizerEvent::Apply(_), _) => {
+                        return Err(Failure::terminal("applied with no finalizer"));
+                    }
+                    (FinalizerEvent::Cleanup(_), "released" | "dropped") => "dropped",
+                    (FinalizerEvent::Cleanup(_), _) => return Err("still in use".into()),
                 };
                 Ok(Action::await_change())
             })

@@ -1,7 +1,7 @@
 //! Which objects a delivery triggers, and when.
 
 use doorbell::webhooks::{Sender, Verifier};
-use doorbell::{Action, Auth, Doorbell, Failure, Listener, Receiver, Scope, Secret};
+use doorbell::{Action, Auth, Doorbell, Failure, Listener, Receiver, Scope, SharedSecret};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -142,7 +142,7 @@ async fn a_rust_program_routes_webhooks_with_closures() {
     let apps = bell.controller::<App>("apps", Scope::namespace(&cluster.namespace));
     let apps = apps.run(async |_, _| Ok::<_, Failure>(Action::await_change()), ().into()).unwrap();
     let pushes = || {
-        Receiver::new("git", Verifier::new(Sender::Bearer, Secret::new(SECRET)), &apps)
+        Receiver::new("git", Verifier::new(Sender::Bearer, SharedSecret::new(SECRET)), &apps)
             .when(|delivery, _| delivery.headers.contains_key("x-branch"))
             .matching(|event, app| app.spec["repo"] == event.body["repo"])
     };

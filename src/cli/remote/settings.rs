@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::cli::terminal::Text;
 use crate::suggest::did_you_mean;
-use crate::{Secret, yaml};
+use crate::{SharedSecret, yaml};
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:8080";
 /// Several times a bundle of every public CA; a path that names the wrong file must not fill memory.
@@ -41,7 +41,7 @@ pub(in crate::cli) struct Connection {
 
 pub(super) struct Settings {
     pub server: Url,
-    pub token: Option<Secret>,
+    pub token: Option<SharedSecret>,
     pub ca: Option<Vec<u8>>,
 }
 
@@ -138,18 +138,18 @@ impl Layer {
         })
     }
 
-    fn token(&self) -> anyhow::Result<Option<Secret>> {
+    fn token(&self) -> anyhow::Result<Option<SharedSecret>> {
         Ok(match (&self.token, &self.token_file) {
             (None, None) => None,
             (Some(_), Some(_)) => bail!("both a token and a token file are set; keep one"),
             (Some(token), None) => {
                 ensure!(!token.trim().is_empty(), "the token is empty");
-                Some(Secret::new(token.trim()))
+                Some(SharedSecret::new(token.trim()))
             }
             // Read for each request, as a projected token can be replaced during a long wait.
-            (None, Some(file)) if file.is_file() => Some(Secret::file(file)),
+            (None, Some(file)) if file.is_file() => Some(SharedSecret::file(file)),
             // A pipe, as in `--token-file <(kubectl create token …)`, can be read only once.
-            (None, Some(pipe)) => Some(Secret::new(Secret::file(pipe).expose()?)),
+            (None, Some(pipe)) => Some(SharedSecret::new(SharedSecret::file(pipe).expose()?)),
         })
     }
 }

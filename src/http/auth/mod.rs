@@ -27,7 +27,7 @@ use super::problem::{Code, Problem};
 /// # use doorbell::{Auth, Permission, Secret, Token};
 /// # fn declare(client: kube::Client) -> Auth {
 /// Auth::required()
-///     .token(Token::new("ci", Secret::file("/secrets/ci"), [Permission::Trigger]).namespaces(["shop"]))
+///     .token(Token::new("ci", SharedSecret::file("/secrets/ci"), [Permission::Trigger]).namespaces(["shop"]))
 ///     .kubernetes(client, "doorbell")
 /// # }
 /// ```

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Right;
-use crate::Secret;
+use crate::SharedSecret;
 
 /// What a [`Token`] may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -24,7 +24,7 @@ pub enum Permission {
 #[must_use]
 pub struct Token {
     pub(super) name: String,
-    secret: Secret,
+    secret: SharedSecret,
     allow: Vec<Permission>,
     controllers: Names,
     caches: Names,
@@ -50,7 +50,7 @@ impl Names {
 
 impl Token {
     /// `name` stands for its holder in the audit log.
-    pub fn new(name: &str, secret: Secret, allow: impl IntoIterator<Item = Permission>) -> Self {
+    pub fn new(name: &str, secret: SharedSecret, allow: impl IntoIterator<Item = Permission>) -> Self {
         Self {
             name: name.into(),
             secret,

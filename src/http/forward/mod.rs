@@ -16,7 +16,7 @@ pub(crate) use self::{
     relay::Relay,
     voucher::{Sender, Voucher},
 };
-use crate::Secret;
+use crate::SharedSecret;
 
 /// For all requests that are held or forwarded at once.
 const MAX_RELAYED_BYTES: usize = 64 << 20;
@@ -26,7 +26,7 @@ const MAX_RELAYED_BYTES: usize = 64 << 20;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Forwarding {
-    key: Option<Secret>,
+    key: Option<SharedSecret>,
     hold: Duration,
     ca_file: Option<PathBuf>,
     server_name: Option<String>,
@@ -39,7 +39,7 @@ impl Forwarding {
     pub const MAX_HOLD: Duration = Duration::from_secs(60);
 
     /// Every replica has the same `key`. Whoever has it can act as any caller.
-    pub fn new(key: Secret) -> Self {
+    pub fn new(key: SharedSecret) -> Self {
         Self { key: Some(key), ..Self::unkeyed() }
     }
 

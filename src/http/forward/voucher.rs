@@ -13,7 +13,7 @@ use ring::{digest, hmac};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Secret, SecretError,
+    SecretError, SharedSecret,
     http::{
         App,
         auth::Principal,
@@ -100,7 +100,7 @@ fn hash(body: &[u8]) -> String {
 
 /// Signs vouchers, and honours each one once.
 pub(super) struct Notary {
-    key: Secret,
+    key: SharedSecret,
     used: Mutex<Used>,
 }
 
@@ -112,7 +112,7 @@ struct Used {
 }
 
 impl Notary {
-    pub fn new(key: Secret) -> Self {
+    pub fn new(key: SharedSecret) -> Self {
         Self { key, used: Mutex::default() }
     }
 
@@ -182,12 +182,12 @@ mod tests {
 
     fn header(key: &str) -> HeaderValue {
         let voucher = Voucher::new(Sender { principal: None, address: None }, "leader", b"body", NOW);
-        Notary::new(Secret::new(key)).sign(&voucher, &Method::POST, PATH).unwrap().parse().unwrap()
+        Notary::new(SharedSecret::new(key)).sign(&voucher, &Method::POST, PATH).unwrap().parse().unwrap()
     }
 
     #[test]
     fn a_voucher_is_good_once_for_one_request_at_one_process_for_a_minute() {
-        let (notary, header) = (Notary::new(Secret::new("key")), header("key"));
+        let (notary, header) = (Notary::new(SharedSecret::new("key")), header("key"));
         let refusal = |method, path, identity, seconds| {
             notary.verify(&header, &method, path, identity, NOW + SignedDuration::from_secs(seconds)).err()
         };
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn no_changed_or_shortened_header_passes() {
-        let (notary, good) = (Notary::new(Secret::new("key")), header("key").as_bytes().to_vec());
+        let (notary, good) = (Notary::new(SharedSecret::new("key")), header("key").as_bytes().to_vec());
         for position in 0..good.len() {
             let mut changed = good.clone();
             changed[position] = if good[position] == b'A' { b'B' } else { b'A' };
@@ -220,7 +220,7 @@ mod tests {
     fn either_key_of_a_rotation_is_honoured() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "old\nnew\n").unwrap();
-        let notary = Notary::new(Secret::file(&file));
+        let notary = Notary::new(SharedSecret::file(&file));
         let passes = |key| notary.verify(&header(key), &Method::POST, PATH, "leader", NOW).is_ok();
         assert_eq!(["old", "new", "other"].map(passes), [true, true, false]);
     }

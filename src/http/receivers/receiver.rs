@@ -18,7 +18,7 @@ use crate::{
 /// ```
 /// # use {doorbell::{*, webhooks::*}, k8s_openapi::api::core::v1::ConfigMap, kube::ResourceExt};
 /// # fn declare(sites: &Controller<ConfigMap>) -> Receiver<ConfigMap> {
-/// Receiver::new("pushes", Verifier::new(Sender::Github, Secret::file("/secrets/github")), sites)
+/// Receiver::new("pushes", Verifier::new(Sender::Github, SharedSecret::file("/secrets/github")), sites)
 ///     .events(["push"])
 ///     .when(|_delivery, event| event.body["ref"] == "refs/heads/main")
 ///     .matching(|event, site| event.body["repository"]["name"] == site.name_any())

@@ -24,7 +24,7 @@ pub(crate) use self::related::Related;
 use super::Failure;
 use super::parent::is_custom;
 use super::report::Style;
-use crate::Secret;
+use crate::SharedSecret;
 use crate::cache::Kind;
 
 /// Room for a thousand large children.
@@ -45,7 +45,7 @@ pub(crate) struct Hook {
     pub(crate) etag: bool,
     pub(crate) timeout: Duration,
     pub(crate) max_bytes: usize,
-    pub(crate) token: Option<Secret>,
+    pub(crate) token: Option<SharedSecret>,
     pub(crate) ca_file: Option<PathBuf>,
 }
 

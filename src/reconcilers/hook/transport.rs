@@ -16,7 +16,7 @@ use crate::outbound::{self, BodyError, root_cause};
 use crate::reconcilers::Failure;
 use crate::reconcilers::secrets::SecretValues;
 use crate::reconcilers::validated::{Answer, Validated};
-use crate::{Run, Secret};
+use crate::{Run, SharedSecret};
 
 /// Why the hook is called: the causes of the run, with commas between them.
 const CAUSES: &str = "doorbell-causes";
@@ -33,7 +33,7 @@ pub(super) struct Endpoint {
     client: reqwest::Client,
     timeout: Duration,
     max_bytes: usize,
-    token: Option<Secret>,
+    token: Option<SharedSecret>,
     /// By the parent's UID, if ETags are on.
     validated: Option<Mutex<Validated<()>>>,
 }
@@ -41,7 +41,7 @@ pub(super) struct Endpoint {
 impl Endpoint {
     /// Fails if a file that the hook names cannot be used.
     pub(super) fn new(name: &'static str, url: &Url, hook: &Hook) -> Result<Self, String> {
-        hook.token.as_ref().map(Secret::check).transpose().map_err(|error| error.to_string())?;
+        hook.token.as_ref().map(SharedSecret::check).transpose().map_err(|error| error.to_string())?;
         let client = outbound::client_builder_for(hook.ca_file.as_deref(), outbound::is_loopback(url))?
             // A request holds Secrets and a token, which go to this address and to no other.
             .redirect(Policy::none())
@@ -75,7 +75,7 @@ impl Endpoint {
 
     async fn exchange(&self, uid: &str, request: Vec<u8>, secrets: &SecretValues) -> Result<Bytes, Setback> {
         let token =
-            self.token.as_ref().map(Secret::expose).transpose().map_err(|error| self.failed(error))?;
+            self.token.as_ref().map(SharedSecret::expose).transpose().map_err(|error| self.failed(error))?;
         let known = self.validated.as_ref().and_then(|validated| validated.lock().get(uid));
         let mut headers = headers(token.as_deref()).map_err(|why| self.failed(why))?;
         headers.extend(known.as_ref().map(|known| (IF_NONE_MATCH, known.etag.clone())));

@@ -15,7 +15,7 @@ use url::Url;
 use crate::expr::{UrlTemplate, Vars};
 use crate::outbound::{self, BodyError, root_cause};
 use crate::reconcilers::validated::{Answer, Validated};
-use crate::{Secret, yaml};
+use crate::{SharedSecret, yaml};
 
 /// More than any object that could be made from it.
 pub(crate) const DEFAULT_MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -27,7 +27,7 @@ pub(crate) struct Source {
     pub(crate) format: Option<Format>,
     pub(crate) headers: HeaderMap,
     /// Each is sent as a prefix and the secret.
-    pub(crate) secret_headers: Vec<(HeaderName, &'static str, Secret)>,
+    pub(crate) secret_headers: Vec<(HeaderName, &'static str, SharedSecret)>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) timeout: Duration,
     pub(crate) max_bytes: usize,

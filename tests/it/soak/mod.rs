@@ -1,0 +1,59 @@
+//! Two replicas under steady work and seeded faults, judged from outside.
+//!
+//! `DOORBELL_SOAK_SEED` and `DOORBELL_SOAK_FAULTS` choose another run than the short one.
+
+mod evidence;
+mod faults;
+mod source;
+mod workload;
+mod world;
+
+use std::time::Duration;
+
+use self::{
+    evidence::{Footprint, check_flat},
+    faults::Fault,
+    world::World,
+};
+
+/// The work stops for a verdict after so many, before later runs can cover up a lost one.
+const FAULTS_A_ROUND: usize = 3;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn every_guarantee_holds_through_seeded_faults() {
+    let (seed, count) = (setting("DOORBELL_SOAK_SEED", 1), setting("DOORBELL_SOAK_FAULTS", 6) as usize);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let faults = Fault::deal(count, &mut rng);
+    let world = World::start().await;
+
+    let mut footprints: Vec<Footprint> = Vec::new();
+    // The first round has no fault, and warms the processes up.
+    for round in [&[][..]].into_iter().chain(faults.chunks(FAULTS_A_ROUND)) {
+        let work = workload::start(&world, rng.fork());
+        for fault in round {
+            tokio::time::sleep(Duration::from_millis(rng.u64(300..1500))).await;
+            eprintln!("seed {seed}: {fault:?}");
+            fault.inflict(&world, &mut rng).await;
+        }
+        // Triggers after the last fault are the ones that no failover can make up for.
+        world.healed().await;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        work.stop().await;
+        world.judge().await;
+        footprints.push(world.footprint().await);
+    }
+
+    eprintln!("seed {seed}: {count} faults; {}", world.evidence.lock().totals());
+    eprintln!(
+        "seed {seed}: replica 0 went from {:?} to {:?}",
+        footprints[0],
+        footprints[footprints.len() - 1]
+    );
+    check_flat(&footprints).unwrap();
+    world.evidence.lock().check_enough().unwrap();
+}
