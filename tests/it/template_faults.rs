@@ -137,13 +137,17 @@ async fn a_kind_with_no_status_subresource_settles() {
     assert_settles_at_once(&cluster, &config).await;
     assert_eq!(app.status(&cluster).await["colour"], "blue");
 
-    // Even if every run has something new to say: the second run, for the raised generation, says nothing.
+    // Even if every run has something new to say: the generation that its write raises is no edit.
     let counting = json!({"status": {"runs": "${object.status.?runs.orValue(0) + 1}"}});
     let server =
         Server::start(&cluster, &controllers([json!({"primary": app.primary, "template": counting})])).await;
-    let runs = async || server.get("/v1/controllers/apps").await.json["runs"].as_u64().unwrap();
-    eventually("the write has brought a run", async || runs().await >= 2).await;
+    let cache = server.get("/v1/caches").await.expect(200)["items"][0]["name"].take();
+    let cached = format!("/v1/caches/{}/objects", cache.as_str().unwrap());
+    eventually("the write is in the cache", async || server.get(&cached).await.text.contains(r#""runs":"#))
+        .await;
+    server.comes_to_rest().await;
     assert_eq!(app.status(&cluster).await["runs"], 1);
+    assert_eq!(server.get("/v1/controllers/apps").await.json["runs"], 1);
 }
 
 #[tokio::test]

@@ -63,8 +63,6 @@ pub(crate) struct Reporter {
     /// Statuses that do not look like their statement, but are all that it gives.
     settled: Memo,
     announced: Memo,
-    /// With no status subresource: the version that a successful run left its parent at.
-    left_at: Memo,
 }
 
 impl Reporter {
@@ -84,15 +82,7 @@ impl Reporter {
             primary,
             settled: Memo::default(),
             announced: Memo::default(),
-            left_at: Memo::default(),
         }
-    }
-
-    /// Whether all that has happened to `parent` since its last run is that run's own write of its status.
-    ///
-    /// With no status subresource that write raises the generation, so the queue takes it for an edit.
-    pub(crate) fn is_own_echo(&self, parent: Parent<'_>) -> bool {
-        self.left_at.knows(parent.uid(), &parent.object["metadata"]["resourceVersion"])
     }
 
     /// Reports a run's result, and gives it back with the values of Secrets hidden.
@@ -102,7 +92,6 @@ impl Reporter {
         result: Result<Success, Failure>,
         secrets: &SecretValues,
     ) -> Result<(), Failure> {
-        self.left_at.forget(parent.uid());
         let result = match result {
             Ok(Success { status, waiting }) => {
                 let unready = (!waiting.is_empty()).then(|| ("Waiting", secrets.hide(waiting.join("; "))));
@@ -231,14 +220,7 @@ impl Reporter {
                             (read, conflict) = (true, Some(error));
                             continue;
                         }
-                        answer => {
-                            let mut written = answer?;
-                            let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
-                            if tidy && !subresource && version(object) == version(parent.object) {
-                                self.left_at.note(parent.uid(), &version(&written));
-                            }
-                            written.get_mut("status").map(Value::take).unwrap_or_default()
-                        }
+                        answer => answer?.get_mut("status").map(Value::take).unwrap_or_default(),
                     }
                 }
             };

@@ -11,7 +11,7 @@ use crate::reconcilers::children::Brood;
 use crate::reconcilers::parent::{Parent, is_terminating};
 use crate::reconcilers::report::Success;
 use crate::reconcilers::{Failure, Family};
-use crate::{Action, Cause, Run};
+use crate::Action;
 
 /// A template that reads its children is filled in again after each change to them, up to this often.
 const MAX_PASSES: usize = 10;
@@ -41,11 +41,6 @@ impl Reconciler {
         }
         let parent = Parent { kind: self.family.primary.kind(), object };
         let mut brood = self.family.children.of(parent);
-        let only_primary =
-            Run::current().is_some_and(|run| run.causes().all(|cause| cause == Cause::Primary));
-        if only_primary && self.family.reporter.is_own_echo(parent) && !brood.observed().any(is_terminating) {
-            return Ok(Action::await_change());
-        }
         let result = self.family.timeout.start().meet(self.run(parent, &mut brood)).await;
         self.family.reporter.report(parent, result, &brood.secrets).await?;
         Ok(if brood.terminating().is_empty() {
