@@ -5,7 +5,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{App, auth::Caller};
+use super::{
+    App,
+    auth::{Caller, Right},
+    problem::Problem,
+};
 
 /// Which replica runs reconcilers, as the one that answers knows it.
 #[derive(Serialize, ToSchema)]
@@ -29,14 +33,25 @@ pub(super) struct Leadership {
     get, path = "/v1/leader", operation_id = "getLeader", tag = "server",
     responses((status = 200, description = "The leadership.", body = Leadership)),
 )]
-pub(super) async fn get_leader(State(app): State<App>, _: Caller) -> Json<Leadership> {
+pub(super) async fn get_leader(State(app): State<App>, caller: Caller) -> Result<Json<Leadership>, Problem> {
+    authorise(&app, &caller).await?;
     let identity = app.bell.process().gate.standing().map(|standing| standing.borrow().identity.clone());
     let leader = app.bell.leader();
-    Json(Leadership {
+    Ok(Json(Leadership {
         is_leader: app.bell.is_leader(),
         election: identity.is_some(),
         since: leader.as_ref().and_then(|leader| leader.since),
         holder: leader.map(|leader| leader.holder),
         identity,
-    })
+    }))
+}
+
+/// A controller's counts mean nothing without knowing whether they are a standby's.
+async fn authorise(app: &App, caller: &Caller) -> Result<(), Problem> {
+    for engine in app.bell.engines() {
+        if caller.may(Right::SeeController(&engine)).await? {
+            return Ok(());
+        }
+    }
+    caller.require(Right::SeeLeader).await
 }

@@ -109,7 +109,7 @@ async fn every_route_is_denied_by_default_unless_it_is_on_a_short_list() {
     for (operation, request) in site.operations().await {
         let request = if operation["operationId"] == "getReceipt" { receipt.clone() } else { request };
         let anonymous = Reply::to(site.request(&request)).await;
-        let is_webhook = operation["operationId"] == "deliver";
+        let is_webhook = ["deliver", "deliverByPut"].iter().any(|id| operation["operationId"] == *id);
         assert_eq!(operation["security"] == json!([]), is_open(&operation) || is_webhook, "{request}");
         if is_open(&operation) {
             assert_eq!(anonymous.status, 200, "{request}");

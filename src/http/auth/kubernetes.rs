@@ -11,11 +11,11 @@ use crate::http::problem::Problem;
 
 pub(super) async fn allows(reviewer: &Reviewer, user: &Arc<User>, right: Right<'_>) -> Result<bool, Problem> {
     let reading = |name: Option<&str>| if name.is_some() { "get" } else { "list" };
+    let may_get = async |path| reviewer.allows(user, &Action::OnPath { verb: "get", path }).await;
     let verbs = match right {
         Right::Browse => return Ok(true),
-        Right::Metrics => {
-            return reviewer.allows(user, &Action::OnPath { verb: "get", path: "/metrics" }).await;
-        }
+        Right::SeeLeader => return may_get("/v1/leader").await,
+        Right::Metrics => return may_get("/metrics").await,
         Right::Trigger { .. } => vec!["trigger"],
         Right::Follow { name, .. } => vec!["trigger", reading(name)],
         Right::Inspect { name, .. } => vec![reading(name)],

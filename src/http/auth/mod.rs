@@ -24,7 +24,7 @@ use super::problem::{Code, Problem};
 /// How callers of the HTTP API are told apart. Webhooks have their own credentials, and probes need none.
 ///
 /// ```
-/// # use doorbell::{Auth, Permission, Secret, Token};
+/// # use doorbell::{Auth, Permission, SharedSecret, Token};
 /// # fn declare(client: kube::Client) -> Auth {
 /// Auth::required()
 ///     .token(Token::new("ci", SharedSecret::file("/secrets/ci"), [Permission::Trigger]).namespaces(["shop"]))

@@ -38,6 +38,8 @@ pub(crate) enum Right<'a> {
     SeeController(&'a Engine),
     /// See that a cache exists, with its bookmark.
     SeeCache(&'a Cache),
+    /// See who leads, which is also for those who may see a controller.
+    SeeLeader,
     Relist(&'a Cache),
     Metrics,
 }
@@ -59,7 +61,7 @@ impl<'a> Right<'a> {
             Self::Read { cache, namespace, name, .. } => (cache, namespace, name),
             Self::SeeController(engine) => (&engine.primary, None, None),
             Self::SeeCache(cache) | Self::Relist(cache) => (cache, None, None),
-            Self::Browse | Self::Metrics => return None,
+            Self::Browse | Self::SeeLeader | Self::Metrics => return None,
         };
         // All that a cache of a few namespaces holds needs no right beyond those.
         let namespaces = if namespace.is_some() { vec![namespace] } else { cache.selection.watches() };
@@ -84,6 +86,7 @@ impl fmt::Display for Right<'_> {
             Self::SeeController(engine) => return write!(f, "see the controller {}", engine.name),
             Self::SeeCache(cache) => return write!(f, "see the cache {}", cache.name()),
             Self::Relist(cache) => return write!(f, "relist {}", cache.name()),
+            Self::SeeLeader => return f.write_str("see who leads"),
             Self::Metrics => return f.write_str("get /metrics"),
         };
         match (namespace, name) {

@@ -108,7 +108,7 @@ impl Token {
             Right::Relist(relisted) => has(Admin) && cache(relisted.name()) && in_reach(),
             Right::SeeController(engine) => has(Read) && controller(&engine.name),
             Right::SeeCache(seen) => has(Read) && cache(seen.name()),
-            Right::Browse | Right::Metrics => has(Read),
+            Right::Browse | Right::SeeLeader | Right::Metrics => has(Read),
         }
     }
 }
