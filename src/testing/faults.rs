@@ -1,5 +1,6 @@
 //! Breaking a control plane on purpose.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -39,6 +40,18 @@ impl ControlPlane {
     /// Lets a frozen part carry on.
     pub fn thaw(&self, part: Part) -> Result<(), Error> {
         self.signal(part, Signal::CONT).map_err(Error::during(format!("thaw {part}")))
+    }
+
+    /// Where etcd listens.
+    pub fn etcd_address(&self) -> SocketAddr {
+        self.launch.ports.etcd_address()
+    }
+
+    /// Restarts the API server so that it reaches etcd through a TCP proxy, which a test can then cut.
+    pub async fn reach_etcd_through(&self, proxy: SocketAddr) -> Result<(), Error> {
+        *self.launch.way_to_etcd.lock() = proxy;
+        self.kill(Part::ApiServer);
+        self.start_part(Part::ApiServer).await
     }
 
     /// etcd's present revision, which is the newest `resourceVersion`.

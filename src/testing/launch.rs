@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use parking_lot::Mutex;
 
 /// Below the range that systems lend to outgoing connections, so that a port stays free while its
 /// program is down.
@@ -61,8 +63,12 @@ impl Ports {
         }
     }
 
+    pub(super) fn etcd_address(self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.etcd).into()
+    }
+
     pub(super) fn etcd_url(self) -> String {
-        format!("http://127.0.0.1:{}", self.etcd)
+        format!("http://{}", self.etcd_address())
     }
 
     pub(super) fn api_url(self) -> String {
@@ -77,6 +83,8 @@ pub(super) struct Launch {
     pub(super) ports: Ports,
     pub(super) etcd_name: String,
     pub(super) api_server_flags: Vec<String>,
+    /// Where the API server looks for etcd.
+    pub(super) way_to_etcd: Mutex<SocketAddr>,
 }
 
 impl Launch {
@@ -107,7 +115,7 @@ impl Launch {
                 }
             }
             Part::ApiServer => {
-                command.arg(format!("--etcd-servers={}", self.ports.etcd_url()));
+                command.arg(format!("--etcd-servers=http://{}", self.way_to_etcd.lock()));
                 command.arg(format!("--secure-port={}", self.ports.api));
                 command.args(API_SERVER_FLAGS).args(&self.api_server_flags);
             }

@@ -91,6 +91,7 @@ impl Builder {
             ports,
             etcd_name: format!("doorbell-{:x}", fastrand::u64(..)),
             api_server_flags: self.api_server_flags.clone(),
+            way_to_etcd: Mutex::new(ports.etcd_address()),
         };
         let plane = ControlPlane { running: Mutex::default(), lifeline, launch, kubeconfig, config };
         for part in self.parts() {
@@ -120,7 +121,7 @@ async fn load(kubeconfig: &Path) -> Result<Config, Cause> {
 pub struct ControlPlane {
     pub(super) running: Mutex<HashMap<Part, Process>>,
     pub(super) lifeline: Lifeline,
-    launch: Launch,
+    pub(super) launch: Launch,
     kubeconfig: PathBuf,
     config: Config,
 }

@@ -30,6 +30,7 @@ pub enum Fault {
 #[derive(Clone, Copy, Debug)]
 pub enum Linked {
     ApiServer,
+    Etcd,
     Source,
     Leader,
     Standby,
@@ -43,7 +44,7 @@ impl Fault {
             kinds.extend([Self::Kill(part), Self::Pause(part)]);
         }
         for flag in [true, false] {
-            let linked = [Linked::ApiServer, Linked::Source, Linked::Leader, Linked::Standby];
+            let linked = [Linked::ApiServer, Linked::Etcd, Linked::Source, Linked::Leader, Linked::Standby];
             kinds.extend(linked.map(|who| Self::CutOff { who, cleanly: flag }));
             kinds.extend(
                 [Signal::KILL, Signal::TERM].map(|signal| Self::StopReplica { leading: flag, signal }),
@@ -74,6 +75,7 @@ impl Fault {
             Self::CutOff { who, cleanly } => {
                 let links = match who {
                     Linked::ApiServer => world.links.iter().collect(),
+                    Linked::Etcd => vec![&world.etcd_link],
                     Linked::Source => vec![&world.source_link],
                     Linked::Leader => vec![&world.links[leader]],
                     Linked::Standby => vec![&world.links[1 - leader]],

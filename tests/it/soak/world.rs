@@ -44,6 +44,7 @@ pub struct World {
     pub cluster: Cluster,
     pub source: Source,
     pub source_link: Proxy,
+    pub etcd_link: Proxy,
     /// From each replica to the API server.
     pub links: [Proxy; 2],
     /// Replica 0 is never stopped, so that a leak has time to show.
@@ -59,6 +60,8 @@ impl World {
     pub async fn start() -> Arc<Self> {
         let (cluster, evidence) = (Cluster::private().await, Arc::<Mutex<Evidence>>::default());
         let source = Source::start(evidence.clone()).await;
+        let etcd_link = Proxy::to(cluster.plane().etcd_address()).await;
+        cluster.plane().reach_etcd_through(etcd_link.address).await.unwrap();
         let world = Arc::new(Self {
             source_link: Proxy::to(source.address).await,
             links: [Proxy::to_api_server(&cluster).await, Proxy::to_api_server(&cluster).await],
@@ -68,6 +71,7 @@ impl World {
             http: http_client(),
             cluster,
             source,
+            etcd_link,
             evidence,
         });
         world.launch(1).await;
