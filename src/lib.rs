@@ -75,4 +75,4 @@ pub use http::{Auth, Forwarding, Listener, Permission, Receiver, Routes, Tls, Tl
 pub use leader::{Leader, LeaderElection};
 pub use queue::{Accepted, Cause, ObjectState, Receipt, ReceiptObject, ReceiptState};
 pub use secret_file::{SecretError, SharedSecret};
-pub use trace::{InvalidOtlp, Otlp};
+pub use trace::{Otlp, OtlpError};

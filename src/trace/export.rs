@@ -29,15 +29,15 @@ pub struct Otlp {
 #[derive(Debug, thiserror::Error)]
 #[error("an OTLP endpoint is an http or https URL with no credentials in it, such as http://collector:4318")]
 #[non_exhaustive]
-pub struct InvalidOtlp;
+pub struct OtlpError;
 
 impl Otlp {
     /// Spans go to `/v1/traces` under `endpoint`, unless it already ends so.
-    pub fn new(endpoint: &str) -> Result<Self, InvalidOtlp> {
-        let mut url = Url::parse(endpoint).map_err(|_| InvalidOtlp)?;
+    pub fn new(endpoint: &str) -> Result<Self, OtlpError> {
+        let mut url = Url::parse(endpoint).map_err(|_| OtlpError)?;
         if !matches!(url.scheme(), "http" | "https") || !url.username().is_empty() || url.password().is_some()
         {
-            return Err(InvalidOtlp);
+            return Err(OtlpError);
         }
         let path = format!("{}/v1/traces", url.path().trim_end_matches('/').trim_end_matches("/v1/traces"));
         url.set_path(&path);
@@ -82,6 +82,8 @@ pub(crate) struct Exporter(mpsc::Sender<Message>);
 
 impl Exporter {
     pub fn start(collector: Otlp) -> Self {
+        // A counter that first appears with its first rise hides that rise from `rate`.
+        count_dropped(0);
         let (sender, receiver) = mpsc::channel(MAX_WAITING_SPANS);
         tokio::spawn(async move {
             if let Err(error) = export(&collector, receiver).await {
@@ -93,7 +95,7 @@ impl Exporter {
 
     pub(super) fn send(&self, span: Value) {
         if self.0.try_send(Message::Span(span)).is_err() {
-            metrics::counter!("doorbell_spans_dropped_total").increment(1);
+            count_dropped(1);
         }
     }
 
@@ -102,6 +104,10 @@ impl Exporter {
         let flush = futures::future::join(self.0.send(Message::Flush(done)), flushed);
         _ = tokio::time::timeout(FLUSH_TIMEOUT, flush).await;
     }
+}
+
+fn count_dropped(spans: u64) {
+    metrics::counter!("doorbell_spans_dropped_total").increment(spans);
 }
 
 async fn export(collector: &Otlp, mut messages: mpsc::Receiver<Message>) -> Result<(), tower::BoxError> {
@@ -120,7 +126,7 @@ async fn export(collector: &Otlp, mut messages: mpsc::Receiver<Message>) -> Resu
         if count > 0 {
             let sent = collector.post(&client, spans).await;
             if let Err(error) = &sent {
-                metrics::counter!("doorbell_spans_dropped_total").increment(count);
+                count_dropped(count);
                 if !failing {
                     tracing::warn!(error, "cannot export traces");
                 }

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use http::HeaderMap;
 use serde_json::Value;
 
-pub use self::export::{InvalidOtlp, Otlp};
+pub use self::export::{Otlp, OtlpError};
 pub(crate) use self::{context::TraceContext, export::Exporter};
 
 tokio::task_local! {

@@ -14,7 +14,7 @@ use crate::{SecretError, SharedSecret};
 /// Verifies the webhooks of one sender.
 ///
 /// ```
-/// use doorbell::{Secret, webhooks::{Sender, Verifier}};
+/// use doorbell::{SharedSecret, webhooks::{Sender, Verifier}};
 ///
 /// let verifier = Verifier::new(Sender::Gitlab, SharedSecret::new("s3cret"));
 /// let request = http::Request::post("/").header("X-Gitlab-Token", "s3cret").header("X-Gitlab-Event", "Push Hook");

@@ -71,7 +71,8 @@ async fn a_damaged_or_newer_checkpoint_is_passed_over_and_then_replaced() {
     let mut scene = Scene::new().await;
     scene.start_afresh("").await.terminate().await;
     let file = checkpoint_in(&scene.state);
-    let harms: [(fn(&mut Vec<u8>), &str); 4] = [
+    type Harm = fn(&mut Vec<u8>);
+    let harms: [(Harm, &str); 4] = [
         (|bytes| bytes.clear(), "damaged"),
         (|bytes| bytes.truncate(bytes.len() / 2), "damaged"),
         (|bytes| *bytes.last_mut().unwrap() ^= 1, "damaged"),

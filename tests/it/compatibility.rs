@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Server, eventually_eq};
+use crate::support::{Cluster, Server, Source, eventually_eq};
 
 fn releases() -> Vec<PathBuf> {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap();
@@ -122,8 +122,10 @@ fn every_released_command_still_has_its_flags_and_variables() {
 #[tokio::test]
 async fn every_released_metric_is_still_served_with_its_labels() {
     let cluster = Cluster::shared().await;
+    let collector = Source::start().await;
     let config = json!({
         "controllers": [{"name": "apps", "primary": crate::support::resource::<crate::support::App>(), "template": {"status": {"seen": true}}}],
+        "traces": {"endpoint": collector.url},
         "receivers": [{"name": "any", "sender": "bearer", "secretFile": cluster.write("secret", "a webhook's secret"), "controller": "apps"}],
     });
     let server = Server::start(&cluster, &config.to_string()).await;

@@ -149,7 +149,9 @@ async fn retry_after_is_honoured() {
     relay.throttle(2);
     server.post(&apps.path("relist")).await.expect(202);
     apps.failing("429").await;
-    let refused = || relay.calls("").into_iter().filter(|call| call.status == Some(429)).collect::<Vec<_>>();
+    // The one review of permissions at the start is no retry of the cache's.
+    let refused =
+        || relay.calls("example.com").into_iter().filter(|call| call.status == Some(429)).collect::<Vec<_>>();
     eventually("it has tried three times", async || refused().len() >= 3).await;
     assert!(
         refused().windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(2)),

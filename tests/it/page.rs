@@ -17,22 +17,28 @@ async fn serve(auth: Auth) -> (Url, AbortOnDropHandle<std::io::Result<()>>) {
     (url, AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future())))
 }
 
-/// What a page links to and loads, or a module imports.
-fn references(text: &str) -> impl Iterator<Item = &str> {
-    let after = |opening| text.split(opening).skip(1).filter_map(|rest| rest.split(['"', '\'', '#']).next());
-    ["href=\"", "src=\"", " from '", "{href: '"].into_iter().flat_map(after)
+/// What a file links to, loads or imports. A link that a module makes is relative to its `page`.
+fn references(text: &str, file: &Url, page: &Url) -> Vec<Url> {
+    let after = |(opening, base): (&str, &Url)| {
+        let found = text.split(opening).skip(1).filter_map(|rest| rest.split(['"', '\'', '#']).next());
+        Vec::from_iter(found.filter(|it| !it.contains(' ')).map(|it| base.join(it).unwrap()))
+    };
+    [("href=\"", file), ("src=\"", file), (" from '", file), ("{href: '", page)]
+        .into_iter()
+        .flat_map(after)
+        .collect()
 }
 
 /// Every file that a browser can reach from `start`, with the URL that it ends up at.
 async fn crawl(start: Url) -> Vec<(Url, Reply)> {
     let (http, mut seen, mut found) = (http_client(), BTreeSet::new(), Vec::new());
-    let mut wanted = vec![http.get(start).send().await.unwrap().url().clone()];
+    let page = http.get(start).send().await.unwrap().url().clone();
+    let mut wanted = vec![page.clone()];
     while let Some(url) = wanted.pop() {
         if seen.insert(url.clone()) {
             let reply = Reply::to(http.get(url.clone())).await;
             assert_eq!(reply.status, 200, "{url}: {}", reply.text);
-            let linked = references(&reply.text).filter(|reference| !reference.contains(' '));
-            for next in linked.map(|reference| url.join(reference).unwrap()) {
+            for next in references(&reply.text, &url, &page) {
                 assert_eq!(next.origin(), url.origin(), "{url} refers to another site");
                 wanted.extend((!next.path().ends_with("/openapi.json")).then_some(next));
             }
