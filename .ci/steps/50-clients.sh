@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Generates the three clients and type-checks their examples. Then runs those, schemathesis and the
-# pipeline recipe against the binary that `cargo test` built. Needs Python, Node.js, Go, and for
-# the recipes kubectl, curl and jq.
+# pipeline recipe against the binary that `cargo test` built. Needs Python, Node.js, Go and
+# curl, and micromamba if kubectl or jq is missing.
 set -euo pipefail
 export PYTHONDONTWRITEBYTECODE=1
-# A control plane from conda-forge comes with a kubectl.
-for folder in "${XDG_CACHE_HOME:-$HOME/.cache}"/doorbell/control-plane/*/bin; do PATH+=:$folder; done
+recipe_tools=$PWD/target/recipe-tools
+PATH+=:$recipe_tools/bin
+if ! command -v kubectl >/dev/null || ! command -v jq >/dev/null; then
+  micromamba create --yes --quiet --prefix "$recipe_tools" --channel conda-forge 'kubernetes-client=1.34' jq
+fi
 
 tools=$PWD/target/client-tools
 [[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
