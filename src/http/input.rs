@@ -108,12 +108,12 @@ pub(crate) struct WaitQuery {
     pub wait: Option<Duration>,
 }
 
-/// Zero means not to wait.
+/// Zero is a wait that has run out, not none: a 202 would let a pipeline pass.
 pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let text = String::deserialize(deserializer)?;
     let refuse = |why| serde::de::Error::custom(format!("{text:?} is {why}"));
     match humantime::parse_duration(&text) {
-        Ok(wait) if wait <= MAX_WAIT => Ok(Some(wait).filter(|wait| !wait.is_zero())),
+        Ok(wait) if wait <= MAX_WAIT => Ok(Some(wait)),
         Ok(_) => Err(refuse("longer than the limit of 1h")),
         Err(_) => Err(refuse("not a duration such as 500ms, 30s or 2m")),
     }

@@ -42,6 +42,7 @@ async fn a_triggers_status_tells_a_pipeline_how_it_went() {
 
     let late = http.post("/v1/reconcile/apps/$NS/wait?wait=10ms", "").await;
     assert_problem(&late, 504, "wait-timeout", "10ms");
+    assert_problem(&http.post("/v1/reconcile/apps/$NS/wait?wait=0s", "").await, 504, "wait-timeout", "0s");
     recorder.permits.add_permits(100);
     let id = late.json["receipt"]["id"].as_str().unwrap();
     assert_eq!(http.get(&format!("/v1/receipts/{id}?wait=100s")).await.expect(200)["state"], "succeeded");

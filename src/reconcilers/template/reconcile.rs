@@ -7,11 +7,11 @@ use serde_json::{Map, Value};
 
 use super::source::SourceError;
 use super::{Fetcher, Inputs, Template, by_kind};
+use crate::Action;
 use crate::reconcilers::children::Brood;
 use crate::reconcilers::parent::{Parent, is_terminating};
 use crate::reconcilers::report::Success;
 use crate::reconcilers::{Failure, Family};
-use crate::Action;
 
 /// A template that reads its children is filled in again after each change to them, up to this often.
 const MAX_PASSES: usize = 10;
