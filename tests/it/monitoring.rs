@@ -94,6 +94,24 @@ async fn a_trace_runs_from_the_caller_through_a_standby_and_the_queue_to_sources
 }
 
 #[tokio::test]
+async fn a_webhooks_trace_reaches_the_source_through_a_standby() {
+    let mut fleet = Fleet::new(&["a"]).await;
+    let secret = fleet.cluster.write("secret", "ring");
+    fleet.more =
+        format!("receivers: [{{name: any, sender: bearer, secretFile: {secret:?}, controller: apps}}]");
+    let (leader, standby) =
+        (fleet.start("leader", LONG_LEASE).await, fleet.start("standby", LONG_LEASE).await);
+    leader.comes_to_rest().await;
+
+    let parent = format!("00-{TRACE}-{CALLER}-01");
+    let webhook =
+        standby.request(Method::POST, "/webhooks/any").bearer_auth("ring").header("traceparent", &parent);
+    Reply::to(webhook).await.expect(202);
+    eventually("the source is called in the trace", async || parents_seen_by(&fleet.source) == [&*parent])
+        .await;
+}
+
+#[tokio::test]
 async fn an_unsampled_trace_is_passed_on_untouched_and_a_failed_run_is_exported_before_the_exit() {
     let (mut fleet, collector) = (Fleet::new(&["a"]).await, Source::start().await);
     collector.set_json("/v1/traces", json!({}));

@@ -29,6 +29,7 @@ use crate::{
         reconcile::WRITING_PATIENCE,
     },
     queue::Mark,
+    trace,
     webhooks::Delivery,
 };
 
@@ -114,7 +115,7 @@ impl Inbox {
             inbox.conclude(&live, outcome, reason);
             drop(place);
         };
-        tokio::spawn(work.in_current_span());
+        tokio::spawn(trace::within(trace::current(), work).in_current_span());
         Ok(record)
     }
 
