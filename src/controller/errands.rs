@@ -11,6 +11,12 @@ impl Run {
         self.tickets().iter().map(|ticket| ticket.errand()).fold(Errand::default(), Errand::merged)
     }
 
+    /// Says that the object had these deliveries already.
+    pub(crate) fn note_repeat(&self) {
+        let is_delivery = |ticket: &&Arc<Ticket>| !ticket.errand().marks.is_empty();
+        self.tickets().iter().filter(is_delivery).for_each(|ticket| ticket.note_repeat());
+    }
+
     /// Says that the run has acted, and waits for `effect` without counting against `concurrency`.
     ///
     /// `None` if the object is triggered again first. The run should then end: its receipts pass to the

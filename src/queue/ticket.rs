@@ -1,6 +1,9 @@
 //! How one object's triggered run went.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -71,6 +74,8 @@ pub(crate) struct Ticket {
     progress: Mutex<Progress>,
     /// Only for a controller that acts on triggers alone.
     errand: Mutex<Errand>,
+    /// The object had all of that errand's deliveries already.
+    repeated: AtomicBool,
     traces: Mutex<Vec<TraceContext>>,
     settled: Notify,
     acted: Notify,
@@ -100,6 +105,7 @@ impl Ticket {
             key,
             progress: Mutex::default(),
             errand: Mutex::default(),
+            repeated: false.into(),
             traces: Mutex::default(),
             settled: Notify::new(),
             acted: Notify::new(),
@@ -153,6 +159,14 @@ impl Ticket {
 
     pub fn add_to_errand(&self, mark: Option<Mark>) {
         self.errand.lock().add(mark);
+    }
+
+    pub fn note_repeat(&self) {
+        self.repeated.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_repeat(&self) -> bool {
+        self.repeated.load(Ordering::SeqCst)
     }
 
     pub fn end_errand(&self) {

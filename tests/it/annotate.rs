@@ -184,7 +184,10 @@ async fn a_senders_retry_restarts_nothing_twice_even_after_a_crash() {
     for webhook in [&with_id, &dated, &resent_by_hand, &undated] {
         assert!(restarts(webhook, &server).await, "{}", webhook.sender);
     }
+    let reason = async || server.deliveries("standard-webhooks").await[0]["reason"].to_string();
+    assert!(!reason().await.contains("already"));
     assert!(!restarts(&with_id, &server).await);
+    assert_has(reason().await, "1 had this delivery already");
     server.kill().await;
 
     let server = Server::start(&cluster, &config).await;

@@ -66,6 +66,15 @@ async fn each_step_of_a_receiver_narrows_what_is_triggered() {
     }
     let reason = server.deliveries("match").await[0]["reason"].to_string();
     assert_has(reason, "2 of 5 objects in reach matched; 2 could not be judged");
+
+    for (body, cause) in [
+        (json!({}), "`objects` failed: `body.apps`: there is no field `apps`"),
+        (json!({"apps": []}), "`objects` gave no name"),
+        (json!({"apps": ["shop/absent"]}), "such as \"shop/absent\", which is not in reach"),
+    ] {
+        let answer = Webhook::new("objects", "github", body).send(&server).await.expect(200);
+        assert_has(answer["ignored"].as_str().unwrap(), cause);
+    }
 }
 
 #[tokio::test]

@@ -128,7 +128,7 @@ impl Inbox {
     ) -> Result<(Outcome, String), String> {
         let Declared { name, engine, delay, .. } = &self.declared;
         let peer = arrival.peer;
-        let Matches { keys, explanation } = self.find(arrival, &promise, record).await?;
+        let Matches { keys, mut explanation } = self.find(arrival, &promise, record).await?;
         record.send_modify(|record| record.matched = Some(keys.len()));
         if keys.is_empty() {
             promise.release();
@@ -145,6 +145,16 @@ impl Inbox {
             advance(record, Outcome::Writing, &explanation);
             accepted.acted().await;
             unwritten(&accepted).map_or(Ok(()), Err)?;
+            let repeats = accepted.0.tickets.iter().filter(|ticket| ticket.is_repeat()).count();
+            if repeats > 0 {
+                tracing::info!(
+                    receiver = name,
+                    objects = repeats,
+                    "a repeated delivery is not annotated again"
+                );
+                explanation +=
+                    &format!("; {repeats} had this delivery already, and were not annotated again");
+            }
         }
         Ok((Outcome::Matched, explanation))
     }

@@ -73,7 +73,8 @@ impl Routing {
             in_reach.retain(|entry| namespaces.iter().any(|name| entry.key.namespace() == Some(name)));
         }
         let deadline = Instant::now() + MATCHING_TIME;
-        let mut candidates = Candidates { entries: Vec::new(), deadline, errors: 0, first_error: None };
+        let mut candidates =
+            Candidates { entries: Vec::new(), deadline, errors: 0, first_error: None, remark: None };
         let mut keys = BTreeSet::new();
         for event in &delivery.events {
             candidates.entries =
@@ -89,6 +90,7 @@ impl Routing {
             explanation +=
                 &format!("; {} could not be judged, the first because of {error}", candidates.errors);
         }
+        explanation.extend(candidates.remark.filter(|_| keys.is_empty()).map(|remark| format!("; {remark}")));
         Ok(Matches { keys: keys.into_iter().collect(), explanation })
     }
 }
@@ -99,6 +101,8 @@ pub(crate) struct Candidates {
     deadline: Instant,
     errors: usize,
     first_error: Option<String>,
+    /// Why `objects` kept none for the first event where it did.
+    remark: Option<String>,
 }
 
 impl Candidates {
@@ -108,7 +112,8 @@ impl Candidates {
         entries.retain(|entry| {
             Instant::now() <= self.deadline
                 && concerns(entry).unwrap_or_else(|error| {
-                    self.note(error, 1);
+                    self.errors += 1;
+                    self.first_error.get_or_insert(error);
                     false
                 })
         });
@@ -117,14 +122,16 @@ impl Candidates {
 
     /// A name with no namespace stands for that name in any.
     pub fn keep_named(&mut self, named: Result<HashSet<ObjectKey>, String>) {
-        let named = named.map_err(|error| self.note(error, self.entries.len())).unwrap_or_default();
-        self.entries.retain(|entry| {
-            named.contains(&entry.key) || named.contains(&ObjectKey::new(None, entry.key.name()))
-        });
-    }
-
-    fn note(&mut self, error: String, objects: usize) {
-        self.errors += objects;
-        self.first_error.get_or_insert(error);
+        let is_named = |named: &HashSet<ObjectKey>, key: &ObjectKey| {
+            named.contains(key) || named.contains(&ObjectKey::new(None, key.name()))
+        };
+        self.entries.retain(|entry| named.as_ref().is_ok_and(|named| is_named(named, &entry.key)));
+        if self.entries.is_empty() {
+            self.remark.get_or_insert_with(|| match named.map(|named| named.into_iter().min()) {
+                Err(error) => format!("`objects` failed: {error}"),
+                Ok(None) => "`objects` gave no name".to_owned(),
+                Ok(Some(key)) => format!("`objects` gave names such as {key:?}, which is not in reach"),
+            });
+        }
     }
 }

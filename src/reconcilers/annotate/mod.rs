@@ -62,7 +62,10 @@ impl Annotator {
         let now = Timestamp::now();
         let written = match marks::update(object, &run.errand(), now) {
             Some(marks) => Some(target.write(&self.poke.patch(object, now), marks).await?),
-            None => None,
+            None => {
+                run.note_repeat();
+                None
+            }
         };
         let Some(awaited) = &self.awaited else { return Ok(()) };
         let stopping = self.draining.cancelled().then(|()| sleep(PARTING_WAIT));
