@@ -82,7 +82,6 @@ pub(crate) fn is_loopback(url: &url::Url) -> bool {
 }
 
 /// A URL without its userinfo and query, which can hold a credential.
-#[cfg(feature = "server")]
 pub(crate) fn shown(url: &url::Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
@@ -92,7 +91,23 @@ pub(crate) fn shown(url: &url::Url) -> String {
 pub(crate) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    with_tls_advice(causes.last().map(ToString::to_string).unwrap_or_default())
+}
+
+/// Adds what to do about the TLS mistakes whose errors do not say.
+pub(crate) fn with_tls_advice(cause: String) -> String {
+    const ADVICE: [(&str, &str); 3] = [
+        (
+            "CaUsedAsEndEntity",
+            "the server's certificate is marked as a CA; make one with `basicConstraints=CA:FALSE`",
+        ),
+        ("InvalidContentType", "if it does not speak TLS, use http://"),
+        ("invalid HTTP version", "if it speaks TLS, use https://"),
+    ];
+    match ADVICE.iter().find(|(symptom, _)| cause.contains(symptom)) {
+        Some((_, advice)) => format!("{cause}; {advice}"),
+        None => cause,
+    }
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TrustError> {
@@ -141,6 +156,25 @@ mod tests {
             let fetch = async || client.get(format!("http://{address}/{path}")).send().await.unwrap();
             assert_eq!(read_body(fetch().await, 10).await.unwrap(), "1234567890");
             assert!(matches!(read_body(fetch().await, 9).await, Err(BodyError::TooLarge { limit: 9 })));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_certificate_that_is_its_own_ca_and_a_wrong_scheme_come_with_advice() {
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let (key, folder) = (rcgen::KeyPair::generate().unwrap(), tempfile::tempdir().unwrap());
+        let (cert, file) = (params.self_signed(&key).unwrap().pem(), folder.path().join("pair"));
+        std::fs::write(&file, cert.clone() + &key.serialize_pem()).unwrap();
+        let listener = crate::Listener::bind("127.0.0.1:0").await.unwrap();
+        let (address, tls) = (listener.address(), crate::Tls::from_files(&file, &file).unwrap());
+        tokio::spawn(listener.tls(tls).serve(Router::new(), std::future::pending()));
+
+        let client = client_builder(Some(cert.as_bytes())).unwrap().no_proxy().build().unwrap();
+        for (scheme, advice) in [("https", "CA:FALSE"), ("http", "use https://")] {
+            let error = client.get(format!("{scheme}://{address}/")).send().await.unwrap_err();
+            let cause = with_tls_advice(crate::text::error_chain(&error));
+            assert!(cause.contains(advice), "{cause}");
         }
     }
 

@@ -35,6 +35,8 @@ impl Args {
         // The Kubernetes client logs whole bodies, a Secret's too, when it cannot decode them;
         // the other logs whole URLs when it is redirected.
         let filter = filter.add_directive("kube_client=off".parse()?).add_directive("reqwest=off".parse()?);
+        // Its errors also reach the caller, who reports them once and not for each attempt.
+        let filter = filter.add_directive("rustls_platform_verifier=off".parse()?);
         let lines = fmt::layer().with_writer(stderr);
         let lines = match self.log_format {
             Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),

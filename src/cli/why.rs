@@ -65,7 +65,7 @@ fn story(History { status, runs }: &History, controller: Option<&Controller>, no
             facts.extend(run.error.iter().map(|error| ("Error", error.to_string())));
         }
     }
-    facts.push(("Next run", next_run(status, now)));
+    facts.push(("Next run", next_run(status, controller, now)));
     if status.unsettled {
         facts.push(("Unsettled", "what each run writes causes the next, so it is being slowed".to_owned()));
     }
@@ -89,11 +89,12 @@ fn state(status: &ObjectStatus, now: Timestamp) -> String {
     }
 }
 
-fn next_run(status: &ObjectStatus, now: Timestamp) -> String {
+fn next_run(status: &ObjectStatus, controller: Option<&Controller>, now: Timestamp) -> String {
     let when = match (status.state.raw(), status.next_run_at, &status.lane) {
         ("running", ..) => "under way".to_owned(),
         (_, Some(next), _) => until(next, now),
         (_, None, Some(lane)) => format!("at its turn in the {lane} lane"),
+        _ if controller.is_some_and(|it| it.triggers_only) => return "when it is triggered".to_owned(),
         (_, None, None) => return "when something changes, or it is triggered".to_owned(),
     };
     if status.causes.is_empty() { when } else { format!("{when}, because {}", causes(&status.causes)) }

@@ -38,6 +38,8 @@ pub(crate) struct Summary {
     pub running: usize,
     /// The most runs at once.
     pub concurrency: usize,
+    /// Whether nothing but triggers and webhooks brings a run, as with `annotate`.
+    pub triggers_only: bool,
     /// Objects whose last run failed.
     pub failing: usize,
     /// Objects that are being slowed down, because each run's writes bring the next.
@@ -159,6 +161,7 @@ impl Engine {
             oldest_wait_seconds: (now - oldest).as_secs_f64(),
             running: state.queue.running(),
             concurrency: self.settings.concurrency,
+            triggers_only: self.settings.triggers_only,
             failing,
             unsettled,
             runs: self.runs(),

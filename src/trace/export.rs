@@ -66,7 +66,7 @@ impl Otlp {
             request = request.bearer_auth(token.expose().map_err(|error| error.to_string())?);
         }
         let answer = request.send().await.and_then(reqwest::Response::error_for_status);
-        answer.map(drop).map_err(|error| error_chain(&error.without_url()))
+        answer.map(drop).map_err(|error| outbound::with_tls_advice(error_chain(&error.without_url())))
     }
 }
 
@@ -128,7 +128,7 @@ async fn export(collector: &Otlp, mut messages: mpsc::Receiver<Message>) -> Resu
             if let Err(error) = &sent {
                 count_dropped(count);
                 if !failing {
-                    tracing::warn!(error, "cannot export traces");
+                    tracing::warn!(url = outbound::shown(&collector.url), error, "cannot export traces");
                 }
             }
             failing = sent.is_err();

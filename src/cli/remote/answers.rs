@@ -81,6 +81,7 @@ pub(in crate::cli) struct Controller {
     pub oldest_wait_seconds: f64,
     pub running: usize,
     pub concurrency: usize,
+    pub triggers_only: bool,
     pub failing: usize,
     pub unsettled: usize,
     pub runs: u64,

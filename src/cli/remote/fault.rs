@@ -55,6 +55,10 @@ impl From<Fault> for Stop {
             Some(StatusCode::UNAUTHORIZED) => {
                 Exit::Refused.because(format!("{fault}; a token comes from --token-file or DOORBELL_TOKEN"))
             }
+            // Of a stranger's answers, only a proxy's refusal is one.
+            Some(status) if matches!(fault, Fault::Foreign { .. }) && status != StatusCode::FORBIDDEN => {
+                Exit::Unavailable.because(fault)
+            }
             Some(status) if status.is_client_error() && !fault.may_pass() => Exit::Refused.because(fault),
             _ if matches!(fault, Fault::Token(_)) => Exit::Usage.because(fault),
             _ => Exit::Unavailable.because(fault),

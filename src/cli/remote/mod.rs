@@ -96,11 +96,9 @@ impl Remote {
     fn unreachable(&self, error: &reqwest::Error) -> Fault {
         // The outer layers say only that sending failed.
         let layers = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        let mut cause = layers.last().map_or_else(String::new, error_chain);
+        let mut cause = outbound::with_tls_advice(layers.last().map_or_else(String::new, error_chain));
         if cause.contains("UnknownIssuer") {
             cause += "; give its CA with --ca-file";
-        } else if cause.contains("InvalidContentType") {
-            cause += "; if it does not speak TLS, use http://";
         }
         Fault::Unreachable { server: self.server(), cause: Text::new(cause), connected: !error.is_connect() }
     }

@@ -25,6 +25,7 @@ use crate::{
     },
     leader::{Leader, Standing},
     outbound,
+    outbound::with_tls_advice,
     text::error_chain,
     trace::{self, Span, SpanKind, TraceContext},
 };
@@ -245,7 +246,7 @@ impl Relay {
         tokio::select! {
             sent = timeout(self.wait + ANSWER_TIMEOUT, send) => match sent {
                 Ok(Ok(answer)) => judge(passed_on(answer)),
-                Ok(Err(error)) => failed(&error_chain(&*error)),
+                Ok(Err(error)) => failed(&with_tls_advice(error_chain(&*error))),
                 Err(_) => failed("it did not answer"),
             },
             () = deposed => failed("it lost the Lease"),

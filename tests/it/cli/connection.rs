@@ -94,6 +94,7 @@ async fn only_a_receipt_counts_as_success() {
     for (status, body, cause) in [
         (200, "<h1>Sign in</h1>", "200 OK, and not as Doorbell does"),
         (200, "{}", "missing field `id`"),
+        (404, "nothing here", "404 Not Found, and not as Doorbell does"),
         (302, "", "302 Found, and not as Doorbell does"),
     ] {
         other.set("*", status, "text/html", body);
