@@ -29,8 +29,9 @@ pub(crate) const METADATA_LIST: &str = "application/json;as=PartialObjectMetadat
 pub(crate) enum ApiError {
     #[error("the API server answered {code} {reason}: {message}")]
     Refused { code: u16, reason: String, message: String, retry_after: Option<Duration> },
-    #[error("the API server does not serve {0}: not found; is its CRD installed?")]
-    NotServed(Kind),
+    /// With the kind of a like name that it does serve, if there is one.
+    #[error("the API server does not serve {0}: not found; {advice}", advice = .0.advice_if_missing(.1))]
+    NotServed(Kind, Option<String>),
     #[error("{0} is cluster-scoped, so it cannot be watched by namespace")]
     NotNamespaced(Kind),
     #[error("the connection to the API server failed: {0}")]

@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::{ApiClient, ApiError, ObjectKey};
+use crate::suggest::closest;
 
 /// An `apiVersion` and `kind`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +27,15 @@ impl Kind {
 
     pub fn group(&self) -> &str {
         group_of(&self.api_version)
+    }
+
+    pub(super) fn advice_if_missing(&self, alike: &Option<String>) -> String {
+        // Only a group with a dot can be a CRD's.
+        let doubt =
+            if self.group().contains('.') { "is its CRD installed" } else { "is its apiVersion right" };
+        alike
+            .as_ref()
+            .map_or_else(|| format!("{doubt}?"), |kind| format!("{doubt}, or did you mean `{kind}`?"))
     }
 
     pub fn is_secret(&self) -> bool {
@@ -89,7 +99,9 @@ impl Resource {
             listing => listing?.resources,
         };
         let found = resources.iter().find(|listed| listed.kind == kind.kind && !listed.name.contains('/'));
-        let found = found.ok_or_else(|| ApiError::NotServed(kind.clone()))?;
+        let kinds = resources.iter().filter(|listed| !listed.name.contains('/')).map(|listed| &*listed.kind);
+        let found = found
+            .ok_or_else(|| ApiError::NotServed(kind.clone(), closest(&kind.kind, kinds).map(Into::into)))?;
         Ok(Self {
             kind: kind.clone(),
             plural: found.name.clone(),

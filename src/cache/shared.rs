@@ -151,9 +151,13 @@ impl Cache {
 
     /// For the end of a "not found": what is wrong with the key's namespace, if anything.
     pub fn namespace_hint(&self, key: &ObjectKey) -> &'static str {
+        let covers = |watched: &Option<&str>| watched.is_none() || *watched == key.namespace();
         match self.resource().map(|resource| (resource.namespaced, key.namespace())) {
             Some((true, None)) => "; objects of this kind have a namespace, which must be given",
             Some((false, Some(_))) => "; objects of this kind are cluster-scoped, so their namespace is `-`",
+            Some((true, Some(_))) if !self.selection.watches().iter().any(covers) => {
+                "; that namespace is not watched"
+            }
             _ => "",
         }
     }
@@ -169,7 +173,8 @@ impl Cache {
     }
 
     pub(super) fn source<'a>(&'a self, namespace: Option<&'a str>) -> Result<Source<'a>, ApiError> {
-        let resource = self.resource().ok_or_else(|| ApiError::NotServed(self.selection.kind.clone()))?;
+        let resource =
+            self.resource().ok_or_else(|| ApiError::NotServed(self.selection.kind.clone(), None))?;
         Ok(Source { api: &self.api, resource, selection: &self.selection, namespace })
     }
 

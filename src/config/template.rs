@@ -119,8 +119,10 @@ impl Compiler<'_> {
         };
         if !self.owns.iter().any(|owned| owned.api_version == api_version && owned.kind == kind) {
             let entry = format!("{{apiVersion: {api_version}, kind: {kind}}}");
+            let others = self.owns.iter().map(|owned| &*owned.kind).filter(|owned| *owned != kind);
+            let hint = did_you_mean(kind, others);
             self.problems
-                .add(&at.key("kind"), format!("undeclared child kind {kind}; add {entry} to `owns`"));
+                .add(&at.key("kind"), format!("undeclared child kind {kind}; add {entry} to `owns`{hint}"));
         }
     }
 

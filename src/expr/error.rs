@@ -58,6 +58,9 @@ impl EvalError {
                 if selects && types.first().is_some_and(|target| target == "null_type") {
                     return missing("it reads a field of null");
                 }
+                if let ("_._", [target, ..]) = (overload.function(), types) {
+                    return Self::new(source, format!("it reads a field of a value of type {target}"));
+                }
                 let function = overload.function().trim_end_matches(".@metered").trim_matches(['_', '@']);
                 format!("`{function}` does not take ({})", types.join(", "))
             }

@@ -94,7 +94,7 @@ async fn unknown_route(uri: Uri) -> Problem {
         [_, ..] if uri.path().ends_with('/') => {
             "there is no such route; try it without the last slash".into()
         }
-        _ => "there is no such route; /openapi.json lists them".into(),
+        _ => "there is no such route; /openapi.json, on the API's port, lists them".into(),
     };
     Problem::new(Code::UnknownRoute, detail)
 }

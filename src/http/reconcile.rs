@@ -51,7 +51,7 @@ struct ReconcileRequest {
 
 /// Names one object.
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `namespace` and `name`")]
 struct ObjectName {
     /// Left out, or `-`, for a cluster-scoped object.
     #[schema(examples("default"))]

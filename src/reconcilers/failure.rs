@@ -51,6 +51,9 @@ impl Failure {
                     "the API server answered {code} {reason}{colon}{fields} (the rest may quote a Secret)"
                 )
             }
+            ApiError::Refused { message, .. } if message.contains("expected string, got") => {
+                format!("{error}; a number or boolean must be text there, as by `string(…)`")
+            }
             _ => error.to_string(),
         };
         Self::new("RequestFailed", format!("cannot {action}: {cause}"))

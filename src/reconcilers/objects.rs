@@ -30,7 +30,7 @@ impl Objects {
         self.0
             .cache
             .resource()
-            .ok_or_else(|| Failure::new("NotServed", ApiError::NotServed(self.kind().clone())))
+            .ok_or_else(|| Failure::new("NotServed", ApiError::NotServed(self.kind().clone(), None)))
     }
 
     pub(crate) fn get(&self, key: &ObjectKey) -> Option<Value> {

@@ -15,6 +15,7 @@ mod compatibility;
 mod control_plane;
 mod demo;
 mod election;
+mod explanations;
 mod failover;
 mod forwarding;
 mod honest_receipts;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Fleet, LONG_LEASE, Reply, Server, Source, eventually_some};
+use crate::support::{Fleet, LONG_LEASE, Reply, Server, Source, eventually, eventually_some};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319d";
 const CALLER: &str = "00000000000000c1";

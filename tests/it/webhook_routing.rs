@@ -72,7 +72,7 @@ async fn each_step_of_a_receiver_narrows_what_is_triggered() {
         (json!({"apps": []}), "`objects` gave no name"),
         (json!({"apps": ["shop/absent"]}), "such as \"shop/absent\", which is not in reach"),
     ] {
-        let answer = Webhook::new("objects", "github", body).send(&server).await.expect(200);
+        let answer = Webhook::new("confined", "github", body).send(&server).await.expect(200);
         assert_has(answer["ignored"].as_str().unwrap(), cause);
     }
 }

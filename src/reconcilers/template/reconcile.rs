@@ -55,7 +55,7 @@ impl Reconciler {
         let watched = &self.watched(parent, brood)?;
         let sources = &self.fetch(object, watched).await?;
         let kinds = self.family.children.kinds();
-        let unrendered = |error| Failure::new("TemplateFailed", error);
+        let unrendered = |error| Failure::new("TemplateFailed", explain_text_source(&error, sources));
 
         let mut changed = Vec::new();
         for _ in 0..MAX_PASSES {
@@ -103,5 +103,17 @@ impl Reconciler {
         let answers = answers.map_err(|error| Failure::new("SourceFailed", error))?;
         let names = self.fetchers.iter().map(|fetcher| fetcher.name().to_owned());
         Ok(names.zip(answers).collect::<Map<_, _>>().into())
+    }
+}
+
+/// A login page or an error with the status 200 is read as text, and fails only where a field is read.
+fn explain_text_source(error: &impl ToString, sources: &Value) -> String {
+    let error = error.to_string();
+    let is_to_blame = |(name, answer): &(&String, &Value)| {
+        answer.is_string() && error.contains(&format!("sources.{name}."))
+    };
+    match sources.as_object().into_iter().flatten().find(is_to_blame) {
+        Some((name, _)) => format!("{error}; the source `{name}` answered with text, not JSON or YAML"),
+        None => error,
     }
 }
