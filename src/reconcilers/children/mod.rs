@@ -64,6 +64,8 @@ pub(crate) struct Brood<'a> {
     observed: BTreeMap<ChildId, Value>,
     /// Those that are wanted, but cannot be created until their namesake has gone.
     terminating: Vec<String>,
+    /// Those that are wanted in a namespace that is being deleted.
+    homeless: Vec<String>,
     parent_confirmed: bool,
     /// Of the parent and its children. Add any other Secret that the run reads.
     pub(crate) secrets: SecretValues,
@@ -94,7 +96,8 @@ impl Children {
         }
         let mut secrets = SecretValues::default();
         secrets.note(observed.values().chain([parent.object]));
-        Brood { children: self, parent, observed, terminating: Vec::new(), parent_confirmed: false, secrets }
+        let (terminating, homeless) = (Vec::new(), Vec::new());
+        Brood { children: self, parent, observed, terminating, homeless, parent_confirmed: false, secrets }
     }
 }
 
@@ -104,8 +107,15 @@ impl Brood<'_> {
         self.observed.values()
     }
 
-    /// The children that the last `apply` could not create, because their namesakes are being deleted.
-    pub(crate) fn terminating(&self) -> &[String] {
-        &self.terminating
+    /// Whether the last `apply` left a child out because its namesake is being deleted.
+    pub(crate) fn awaits_deletion(&self) -> bool {
+        !self.terminating.is_empty()
+    }
+
+    /// Each child that the last `apply` left out, and why.
+    pub(crate) fn left_out(&self) -> impl Iterator<Item = String> {
+        let terminating = self.terminating.iter().map(|child| format!("{child} is still being deleted"));
+        let homeless = self.homeless.iter();
+        terminating.chain(homeless.map(|child| format!("{child} is in a namespace that is being deleted")))
     }
 }

@@ -22,12 +22,15 @@ enum Step {
     Written(Value),
     /// What was known of the child is stale, or too little.
     Read,
+    /// Its namespace is being deleted, which can take days, and must not hold up children elsewhere.
+    Homeless,
 }
 
 impl Brood<'_> {
     /// Creates and updates in order, and stops at the first failure. Gives the children that it changed.
     pub(crate) async fn apply(&mut self, plan: &Plan) -> Result<Vec<String>, Failure> {
         self.terminating.clear();
+        self.homeless.clear();
         let mut changed = Vec::new();
         for (position, wanted) in &plan.wanted {
             if self.sync(*position, wanted).await? {
@@ -81,6 +84,10 @@ impl Brood<'_> {
             };
             match step {
                 Step::Read => (found, live) = (self.read_own(position, wanted).await?, true),
+                Step::Homeless => {
+                    self.homeless.push(wanted.to_string());
+                    return Ok(false);
+                }
                 Step::Unchanged => {
                     self.observed.extend(found.filter(|_| live).map(|child| (id, objects.as_cached(child))));
                     return Ok(false);
@@ -163,6 +170,7 @@ impl Brood<'_> {
         match self.send(position, wanted, preconditions, "").await? {
             Ok(child) => Ok(Step::Written(child)),
             Err(error) if error.code() == Some(409) => Ok(Step::Read),
+            Err(error) if is_namespace_terminating(&error) => Ok(Step::Homeless),
             Err(error) => Err(self.failed("apply", wanted, &error)),
         }
     }
@@ -190,6 +198,7 @@ impl Brood<'_> {
             {
                 Ok(())
             }
+            Err(error) if is_namespace_terminating(&error) => Ok(()),
             answer => answer.map(drop).map_err(|error| self.failed("recreate", wanted, &error)),
         }
     }
@@ -285,6 +294,10 @@ fn settable_metadata(child: &Value) -> [&Value; 4] {
 
 fn preconditions(child: &Value) -> Value {
     json!({"uid": child["metadata"]["uid"], "resourceVersion": child["metadata"]["resourceVersion"]})
+}
+
+fn is_namespace_terminating(error: &ApiError) -> bool {
+    matches!(error, ApiError::Refused { code: 403, message, .. } if message.ends_with("because it is being terminated"))
 }
 
 fn contended(child: String) -> Failure {

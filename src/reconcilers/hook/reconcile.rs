@@ -80,8 +80,7 @@ impl Reconciler {
         if let Err(failure) = acted {
             return Err(reporter.report_failure(parent, failure, status, &brood.secrets).await.into());
         }
-        let waiting =
-            brood.terminating().iter().map(|child| format!("{child} is still being deleted")).collect();
+        let waiting = brood.left_out().collect();
         match reporter.report(parent, Ok(Success { status, waiting }), &brood.secrets).await {
             Err(failure) if !(failure.is_parent_gone() && is_terminating(object)) => Err(failure.into()),
             _ => Ok(answer.resync_after.map_or_else(Action::await_change, Action::requeue)),

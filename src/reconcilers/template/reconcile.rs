@@ -43,11 +43,7 @@ impl Reconciler {
         let mut brood = self.family.children.of(parent);
         let result = self.family.timeout.start().meet(self.run(parent, &mut brood)).await;
         self.family.reporter.report(parent, result, &brood.secrets).await?;
-        Ok(if brood.terminating().is_empty() {
-            Action::await_change()
-        } else {
-            Action::requeue(TERMINATION_POLL)
-        })
+        Ok(if brood.awaits_deletion() { Action::requeue(TERMINATION_POLL) } else { Action::await_change() })
     }
 
     async fn run(&self, parent: Parent<'_>, brood: &mut Brood<'_>) -> Result<Success, Failure> {
@@ -72,9 +68,8 @@ impl Reconciler {
             if changed.is_empty() || !self.reads_children {
                 let children = &by_kind(object, &kinds, brood.observed());
                 let status = self.template.status(Inputs { object, sources, children, watched });
-                let terminating =
-                    brood.terminating().iter().map(|child| format!("{child} is still being deleted"));
-                let waiting = rendered.waiting.iter().map(ToString::to_string).chain(terminating).collect();
+                let waiting =
+                    rendered.waiting.iter().map(ToString::to_string).chain(brood.left_out()).collect();
                 return Ok(Success { status: Some(status.map_err(unrendered)?), waiting });
             }
         }

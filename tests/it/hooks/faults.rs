@@ -1,7 +1,9 @@
 //! Faults that hook controllers are known for: endless writes, unmended drift, double creation, lost children.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::Api;
 
 use super::*;
 
@@ -201,4 +203,33 @@ async fn an_answer_that_is_malformed_or_oversteps_fails_the_run_and_changes_noth
     assert_eq!(cluster.json::<ConfigMap>("theirs").await["data"]["k"], "theirs");
     assert_eq!(status(&cluster).await, json!({"observedGeneration": 1}));
     assert!(other.names::<ConfigMap>().await.is_empty() && cluster.names::<Secret>().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_being_deleted_holds_up_no_child_elsewhere() {
+    let cluster = Cluster::shared().await;
+    let (test, doomed) = (&cluster.namespace, cluster.sibling().await);
+    let role = serde_json::from_value(json!({"metadata": {"name": test, "labels": {test: "yes"}}})).unwrap();
+    Api::<ClusterRole>::all(cluster.client.clone()).create(&Default::default(), &role).await.unwrap();
+    doomed.apply::<ConfigMap>("holder", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    Api::<Namespace>::all(cluster.client.clone())
+        .delete(&doomed.namespace, &Default::default())
+        .await
+        .unwrap();
+    eventually("the namespace takes nothing new", async || {
+        let probe = serde_json::from_value(json!({"metadata": {"generateName": "probe"}})).unwrap();
+        doomed.api::<ConfigMap>().create(&Default::default(), &probe).await.is_err()
+    })
+    .await;
+
+    let namespaces = [&doomed.namespace, test];
+    let copies = namespaces.map(|it| manifest::<ConfigMap>("copy", json!({"metadata": {"namespace": it}})));
+    let hook = Hook::answering(json!({"children": copies})).await;
+    let mut controller = controller(&hook, json!({}));
+    controller["owns"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespaces": namespaces}]);
+    controller["primary"] =
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "labelSelector": test});
+    let server = Server::start(&cluster, &controllers([controller])).await;
+    server.post(&format!("/v1/reconcile/apps/-/{test}?wait=100s")).await.expect(200);
+    assert_eq!(cluster.names::<ConfigMap>().await, ["copy"]);
 }
