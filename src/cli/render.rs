@@ -1,5 +1,6 @@
 //! `doorbell render`
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
+use crate::cache::ObjectKey;
 use crate::config::{Config, Controller, Key, Problems, Resource};
 use crate::reconcilers::children::drop_nulls;
 use crate::reconcilers::template::{Fetcher, Inputs, Template, by_kind};
@@ -29,6 +31,9 @@ pub(super) struct Args {
     /// Which controller, where several have this kind as their primary
     #[arg(long, value_name = "NAME")]
     controller: Option<String>,
+    /// The namespace of primary objects that name none
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
     /// Read a source's answer from a file instead of fetching it
     #[arg(long, value_name = "NAME=FILE")]
     source: Vec<String>,
@@ -50,6 +55,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         let template = controller.compile_template(&Key::default(), &mut Problems::default());
         let template = template.with_context(|| format!("`{}` has no template", controller.name))?;
         if let Some(metadata) = object["metadata"].as_object_mut() {
+            if let Some(namespace) = &args.namespace {
+                metadata.entry("namespace").or_insert(json!(namespace));
+            }
             metadata.entry("generation").or_insert(json!(1));
             metadata.entry("uid").or_insert(json!("00000000-0000-0000-0000-000000000000"));
         }
@@ -66,16 +74,25 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
 /// Prints the children as a stream that kubectl accepts; all else is in comments.
 fn show(template: &Template, inputs: Inputs<'_>) -> anyhow::Result<()> {
-    let rendered = template.children(inputs)?;
-    for mut child in rendered.children {
-        drop_nulls(&mut child);
+    let mut rendered = template.children(inputs)?;
+    let mut seen = HashSet::new();
+    for child in &mut rendered.children {
+        drop_nulls(child);
         if let (Some(namespace), Some(metadata)) =
             (inputs.object["metadata"].get("namespace"), child["metadata"].as_object_mut())
         {
             let own = metadata.entry("namespace").or_insert_with(|| namespace.clone());
             ensure!(own == namespace, "a child is in the namespace {own}, but its parent is in {namespace}");
         }
-        super::print(format_args!("---\n{}", serde_saphyr::to_string(&child)?.trim_end_matches('\n')))?;
+        let text = |pointer| child.pointer(pointer).and_then(Value::as_str);
+        let (kind, name) = (text("/kind").unwrap_or_default(), text("/metadata/name").unwrap_or_default());
+        let key = ObjectKey::checked(text("/metadata/namespace").filter(|it| !it.is_empty()), name);
+        let key = key.map_err(|why| anyhow!("the child {kind} {name:?}: {why}"))?;
+        let id = format!("{} {kind} {key}", child["apiVersion"]);
+        ensure!(seen.insert(id), "the child {kind} {key}: it is asked for twice");
+    }
+    for child in &rendered.children {
+        super::print(format_args!("---\n{}", serde_saphyr::to_string(child)?.trim_end_matches('\n')))?;
     }
     let mut notes: String = rendered.waiting.iter().map(|waiting| format!("{waiting}\n")).collect();
     match template.status(inputs) {
@@ -130,7 +147,7 @@ async fn sources(
 }
 
 fn kinds(resources: &[Resource]) -> Vec<(&str, &str)> {
-    resources.iter().map(|resource| (resource.api_version.as_str(), resource.kind.as_str())).collect()
+    resources.iter().map(Resource::names).collect()
 }
 
 /// Every object in the files, with the items of a `kubectl get` list taken out of it.

@@ -63,6 +63,11 @@ impl Resource {
         Kind::new(&self.api_version, &self.kind)
     }
 
+    /// The `apiVersion` and `kind`.
+    pub(crate) fn names(&self) -> (&str, &str) {
+        (&self.api_version, &self.kind)
+    }
+
     /// Empty for the core group.
     pub(crate) fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)

@@ -62,9 +62,17 @@ impl Controller {
     /// The template, if there is one. It is whole only if no problem was added.
     pub(crate) fn compile_template(&self, at: &Key, problems: &mut Problems) -> Option<template::Template> {
         let (config, at) = (self.template.as_ref()?, at.key("template"));
-        let mut compiler = Compiler { config, owns: &self.owns, problems };
+        let declared = Declared {
+            sources: config.sources.keys().cloned().collect(),
+            children: labels(&self.owns),
+            watched: labels(&self.watches),
+        };
+        let mut compiler = Compiler { declared, owns: &self.owns, problems };
         let sources = config.sources.iter().filter_map(|(name, source)| {
-            Some((name.clone(), source.compile(&at.key("sources").key(name), compiler.problems)?))
+            let at = at.key("sources").key(name);
+            let source = source.compile(&at, compiler.problems)?;
+            source.url.expressions().for_each(|expr| compiler.check_names(&at.key("url"), expr));
+            Some((name.clone(), source))
         });
         let sources = sources.collect();
         let children = at.key("children").items(&config.children);
@@ -75,8 +83,38 @@ impl Controller {
     }
 }
 
+/// The keys that three of the variables have. A misspelt one would make `$waitFor` wait for ever.
+struct Declared {
+    sources: Vec<String>,
+    children: Vec<String>,
+    watched: Vec<String>,
+}
+
+impl Declared {
+    fn check(&self, expr: &Expr) -> Result<(), String> {
+        for (variable, known, what, advice) in [
+            ("sources", &self.sources, "source", ""),
+            ("children", &self.children, "kind", ", which is not in `owns`"),
+            ("watched", &self.watched, "kind", ", which is not in `watches`"),
+        ] {
+            if let Some(name) =
+                expr.fields_read(variable).into_iter().flatten().find(|name| !known.contains(name))
+            {
+                let hint = did_you_mean(&name, known.iter().map(String::as_str));
+                return Err(format!("unknown {what} `{name}`{advice}{hint}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn labels(resources: &[Resource]) -> Vec<String> {
+    let kinds: Vec<_> = resources.iter().map(Resource::names).collect();
+    kinds.iter().map(|kind| template::kind_label(*kind, &kinds)).collect()
+}
+
 struct Compiler<'a> {
-    config: &'a Template,
+    declared: Declared,
     owns: &'a [Resource],
     problems: &'a mut Problems,
 }
@@ -137,27 +175,37 @@ impl Compiler<'_> {
         let source =
             child.get(key).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
         let expr = self.problems.take(&at.key(key), Expr::compile_setting(&source, variables))?;
-        self.check_sources(&at.key(key), &expr);
+        self.check_names(&at.key(key), &expr);
         Some(expr)
     }
 
     fn tree(&mut self, at: &Key, value: &Value, variables: &[&str]) -> Option<Tree> {
-        let known = |expr: &Expr| unknown_source(self.config, expr).map_or(Ok(()), Err);
-        Tree::compile(value, variables, &known)
+        self.refuse_directives(at, value);
+        Tree::compile(value, variables, &|expr| self.declared.check(expr))
             .map_err(|(path, error)| self.problems.add(&at.join(path), error))
             .ok()
     }
 
-    fn check_sources(&mut self, at: &Key, expr: &Expr) {
-        if let Some(message) = unknown_source(self.config, expr) {
-            self.problems.add(at, message);
+    fn check_names(&mut self, at: &Key, expr: &Expr) {
+        self.problems.take(at, self.declared.check(expr));
+    }
+
+    /// Inside a manifest they would be sent to the API server as data.
+    fn refuse_directives(&mut self, at: &Key, value: &Value) {
+        match value {
+            Value::Array(items) => at.items(items).for_each(|(at, item)| self.refuse_directives(&at, item)),
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    if DIRECTIVES.contains(&key.as_str()) {
+                        let advice = "inside one, use `${…}` with an optional or `map`";
+                        self.problems.add(&at.key(key), format!("`{key}` is for a whole child; {advice}"));
+                    }
+                    self.refuse_directives(&at.key(key), field);
+                }
+            }
+            _ => {}
         }
     }
-}
-
-fn unknown_source(config: &Template, expr: &Expr) -> Option<String> {
-    let name = expr.fields_read("sources")?.into_iter().find(|name| !config.sources.contains_key(name))?;
-    Some(format!("unknown source `{name}`{}", did_you_mean(&name, config.sources.keys().map(String::as_str))))
 }
 
 impl Source {

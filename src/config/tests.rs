@@ -63,6 +63,22 @@ fn an_error_names_file_line_and_key() {
             &format!("16: {child}.data.colour: unknown source `flag`; did you"),
         ),
         ("sources.flags", "item", &format!("16: {child}.data.colour: unknown variable `item`")),
+        (
+            "sources.flags",
+            "children.Configmap",
+            &format!("16: {child}.data.colour: unknown kind `Configmap`, which is not in `owns`; did"),
+        ),
+        (
+            "sources.flags",
+            "watched.ConfigMap",
+            &format!("16: {child}.data.colour: unknown kind `ConfigMap`, which is not in `watches`"),
+        ),
+        (
+            "internal/",
+            "internal/${watched.Pod.a}",
+            "10: controllers[0].template.sources.flags.url: unknown kind `Pod`",
+        ),
+        ("colour: ", "$if: ", &format!("16: {child}.data.$if: `$if` is for a whole child")),
         ("  data:", "  $fi:", &format!("15: {child}.$fi: unknown key `$fi`; did you mean `$if`?")),
         (
             "internal/",

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use crate::cache::ApiError;
 
 /// The API server's words for what is wrong with a field. The value follows them.
-const FIELD_FAULTS: [&str; 7] = [
+const FIELD_FAULTS: [&str; 13] = [
     "Invalid value",
     "Required value",
     "Unsupported value",
@@ -13,6 +13,12 @@ const FIELD_FAULTS: [&str; 7] = [
     "Too long",
     "Too many",
     "Forbidden",
+    "expected string",
+    "expected numeric",
+    "expected boolean",
+    "expected list",
+    "expected map",
+    "field not declared in schema",
 ];
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -52,6 +52,28 @@ fn render_prints_the_children_with_no_cluster() {
 }
 
 #[test]
+fn render_refuses_the_children_that_a_run_would() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, content: Value| {
+        std::fs::write(folder.path().join(name), content.to_string()).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let kind = json!({"apiVersion": "v1", "kind": "ConfigMap"});
+    let child = json!({"$forEach": "object.spec", "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "${item.name}"}});
+    let controller = json!({"name": "a", "primary": kind, "owns": [kind], "template": {"children": [child]}});
+    let config = write("config.json", json!({"controllers": [controller]}));
+    let render = |items: Value| {
+        let object =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "spec": items});
+        doorbell(&["render", "-c", &config, "-n", "shop", &write("object.json", object)])
+    };
+    assert_has(render(json!([{"name": "b"}])).unwrap(), "namespace: shop");
+    assert_has(render(json!([{"name": "b"}, {"name": "b"}])).unwrap_err(), "shop/b: it is asked for twice");
+    assert_has(render(json!([{"name": "b/c"}])).unwrap_err(), r#"the child ConfigMap "b/c""#);
+    assert_has(render(json!([{"name": "b"}, {}])).unwrap_err(), "template.children[0], item 1: ");
+}
+
+#[test]
 fn the_schema_describes_every_key_and_the_manual_names_it() {
     let schema: Value = doorbell(&["schema"]).unwrap().parse().unwrap();
     let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();

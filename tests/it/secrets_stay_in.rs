@@ -61,6 +61,7 @@ async fn no_error_repeats_a_value_read_from_a_secret() {
         errors += &(server.run_fails(&cluster, "shop").await + "\n");
     }
     assert_has(&errors, "metadata.labels: Invalid value");
+    assert_has(&errors, ".immutable: expected boolean");
     assert_nothing_leaked(server, &cluster, errors).await;
 }
 

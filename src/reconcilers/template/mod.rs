@@ -5,5 +5,7 @@ mod render;
 mod source;
 
 pub(crate) use self::reconcile::Reconciler;
-pub(crate) use self::render::{Child, Inputs, LOOP_VARIABLES, Template, URL_VARIABLES, VARIABLES, by_kind};
+pub(crate) use self::render::{
+    Child, Inputs, LOOP_VARIABLES, Template, URL_VARIABLES, VARIABLES, by_kind, kind_label,
+};
 pub(crate) use self::source::{DEFAULT_MAX_SOURCE_BYTES, Fetcher, Format, Source};

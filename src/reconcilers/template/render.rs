@@ -64,6 +64,8 @@ impl std::fmt::Display for Waiting {
 pub(crate) enum RenderError {
     #[error("template.children[{0}]: {1}")]
     Child(usize, EvalError),
+    #[error("template.children[{0}], item {1}: {2}")]
+    Item(usize, usize, EvalError),
     #[error("template.children[{0}]: `$forEach` gives more than {MAX_REPEATS} items")]
     TooMany(usize),
     #[error("template.children[{0}]: the children cost more than {MAX_STEPS} steps")]
@@ -74,7 +76,7 @@ pub(crate) enum RenderError {
 
 impl RenderError {
     pub(crate) fn is_missing_field(&self) -> bool {
-        matches!(self, Self::Child(_, error) | Self::Status(error) if error.is_missing_field())
+        matches!(self, Self::Child(_, error) | Self::Item(_, _, error) | Self::Status(error) if error.is_missing_field())
     }
 }
 
@@ -102,9 +104,11 @@ impl Template {
                 if vars.steps() > MAX_STEPS {
                     return Err(RenderError::TooCostly(position));
                 }
-                let index = json!(index);
-                let vars = vars.scope().with("item", item).with("index", &index);
-                child.render(&vars, &mut rendered).map_err(failed)?;
+                let number = json!(index);
+                let vars = vars.scope().with("item", item).with("index", &number);
+                child
+                    .render(&vars, &mut rendered)
+                    .map_err(|error| RenderError::Item(position, index, error))?;
             }
         }
         Ok(rendered)
@@ -181,18 +185,13 @@ fn items(list: &Expr, vars: &Vars<'_>) -> Result<Vec<Value>, EvalError> {
 /// The value of `children` or `watched`: objects by kind, then by name.
 ///
 /// Each of `kinds` (`apiVersion`, `kind`) is present even if empty. A name has its namespace in front
-/// where that is not the parent's, and a kind has its API version behind it where two share a name.
+/// where that is not the parent's.
 pub(crate) fn by_kind<'a>(
     parent: &Value,
     kinds: &[(&str, &str)],
     objects: impl IntoIterator<Item = &'a Value>,
 ) -> Value {
-    let label = |api_version: &str, kind: &str| match kinds.iter().any(|k| k.1 == kind && k.0 != api_version)
-    {
-        true => format!("{kind}.{api_version}"),
-        false => kind.to_owned(),
-    };
-    let mut all: Map<_, _> = kinds.iter().map(|(version, kind)| (label(version, kind), json!({}))).collect();
+    let mut all: Map<_, _> = kinds.iter().map(|kind| (kind_label(*kind, kinds), json!({}))).collect();
     for object in objects {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let name = match text("/metadata/namespace") {
@@ -201,9 +200,19 @@ pub(crate) fn by_kind<'a>(
             }
             namespace => format!("{namespace}/{}", text("/metadata/name")),
         };
-        if let Some(Value::Object(named)) = all.get_mut(&label(text("/apiVersion"), text("/kind"))) {
+        if let Some(Value::Object(named)) =
+            all.get_mut(&kind_label((text("/apiVersion"), text("/kind")), kinds))
+        {
             named.insert(name, object.clone());
         }
     }
     Value::Object(all)
+}
+
+/// A kind's key in [`by_kind`]. It has its API version behind it where two of `kinds` share a name.
+pub(crate) fn kind_label((api_version, kind): (&str, &str), kinds: &[(&str, &str)]) -> String {
+    match kinds.iter().any(|other| other.1 == kind && other.0 != api_version) {
+        true => format!("{kind}.{api_version}"),
+        false => kind.to_owned(),
+    }
 }

@@ -44,7 +44,7 @@ async fn a_saved_token_goes_to_no_other_server() {
             .saved("client.yaml", &file)
             .run()
             .await
-            .exits(4);
+            .fails(5, "not as Doorbell does");
         assert_eq!(server.requests()[0].uri, "/nested/v1/controllers");
     }
     assert_eq!(saved.requests()[0].headers["authorization"], "Bearer hunter2");
