@@ -2,10 +2,13 @@
 
 use std::{borrow::Cow, cell::RefCell, io::Cursor, sync::Arc};
 
-use zstd::zstd_safe::{CCtx, CDict, DCtx};
+use zstd::zstd_safe::{CCtx, CDict, DCtx, InBuffer, OutBuffer, ResetDirective, zstd_sys::ZSTD_EndDirective};
 
 /// Below zero, literals are not entropy-coded: a Pod takes 30% more room, and 40% less time to unpack.
 const LEVEL: i32 = -1;
+/// A block this short has few matches, so zstd codes them with its built-in tables. Making tables for
+/// each object would take almost half the time of unpacking it.
+const BLOCK_BYTES: usize = 1024;
 const MAX_SAMPLES: usize = 8;
 /// Of each sample. A dictionary lives as long as any object packed with it.
 const MAX_SAMPLE_BYTES: usize = 6 * 1024;
@@ -102,10 +105,26 @@ impl Packer {
         let current = self.current.as_ref()?;
         self.scratch.clear();
         self.scratch.shrink_to(64 * 1024);
-        self.scratch.reserve(zstd::zstd_safe::compress_bound(json.len()));
-        let size = self.context.compress_using_cdict(&mut self.scratch, json, &current.prepared).ok()?;
+        self.scratch.reserve(json.len());
+        self.context.reset(ResetDirective::SessionOnly).ok()?;
+        self.context.ref_cdict(&current.prepared).ok()?;
+        self.context.set_pledged_src_size(Some(json.len() as u64)).ok()?;
+        let (mut packed, mut blocks) = (OutBuffer::around(&mut self.scratch), json.chunks(BLOCK_BYTES));
+        while let Some(block) = blocks.next() {
+            let end = if blocks.len() == 0 {
+                ZSTD_EndDirective::ZSTD_e_end
+            } else {
+                ZSTD_EndDirective::ZSTD_e_flush
+            };
+            let unwritten =
+                self.context.compress_stream2(&mut packed, &mut InBuffer::around(block), end).ok()?;
+            if unwritten > 0 {
+                return None;
+            }
+        }
         let dictionary = Some((current.dictionary.clone(), json.len()));
-        (size < json.len()).then(|| Packed { bytes: self.scratch.as_slice().into(), dictionary })
+        (self.scratch.len() < json.len())
+            .then(|| Packed { bytes: self.scratch.as_slice().into(), dictionary })
     }
 
     fn end_round(&mut self) {
@@ -129,6 +148,21 @@ impl Packer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_length_comes_back_whole_whether_it_compresses_or_not() {
+        let (mut rng, mut packer) = (fastrand::Rng::with_seed(5), Packer::default());
+        for length in
+            [1, 0, 9, BLOCK_BYTES - 1, BLOCK_BYTES, BLOCK_BYTES + 1, 3 * BLOCK_BYTES, 100_000, 1 << 20]
+        {
+            for largest in [u8::MAX, 1] {
+                let bytes: Vec<_> = (0..length).map(|_| rng.u8(..=largest)).collect();
+                let packed = packer.pack(&bytes);
+                assert!(*packed.unpack() == *bytes, "{length} bytes up to {largest}");
+                assert!(largest > 1 || length < BLOCK_BYTES || packed.size() < length, "{length} bytes");
+            }
+        }
+    }
 
     #[test]
     fn objects_come_back_whole_and_the_dictionary_follows_a_new_shape() {
