@@ -134,6 +134,10 @@ pub(crate) struct PastRun {
 }
 
 impl Engine {
+    pub fn is_running_nothing(&self) -> bool {
+        self.state.lock().queue.running() == 0
+    }
+
     pub fn summary(&self) -> Summary {
         let blocked_by = self.caches_available().err().map(|unavailable| unavailable.to_string());
         let (state, now) = (self.state.lock(), Instant::now());

@@ -225,7 +225,12 @@ impl Reply {
             if engine.settings.triggers_only {
                 return once_written(accepted, location).await;
             }
-            return (StatusCode::ACCEPTED, location, Json(accepted.receipt())).into_response();
+            let receipt = accepted.receipt();
+            // The dispatcher was woken on this thread, and would otherwise wait until the answer is sent.
+            if engine.is_running_nothing() {
+                tokio::task::yield_now().await;
+            }
+            return (StatusCode::ACCEPTED, location, Json(receipt)).into_response();
         };
         let receipt = accepted.wait(wait).await;
         let problem = match receipt.state {
