@@ -76,14 +76,16 @@ fn main() -> Result<()> {
 }
 
 async fn compete(who: Contestant, job: Job) -> Result<()> {
+    use Contestant::*;
     use contestants::{doorbell, download, kube_rs};
     let client = kube::Client::try_default().await?;
     match (who, job.kind) {
-        (Contestant::Baseline, _) => download::run(client).await,
-        (Contestant::Doorbell, Kind::Pods) => doorbell::run::<Pod>(client, job).await,
-        (Contestant::Doorbell, Kind::Widgets) => doorbell::run::<Widget>(client, job).await,
-        (_, Kind::Pods) => kube_rs::run::<Pod>(client, job).await,
-        (_, Kind::Widgets) => kube_rs::run::<Widget>(client, job).await,
+        (Baseline, _) => download::run(client).await,
+        (Doorbell | DoorbellUncompressed, Kind::Pods) => doorbell::run::<Pod>(client, job).await,
+        (Doorbell | DoorbellUncompressed, Kind::Widgets) => doorbell::run::<Widget>(client, job).await,
+        (KubeRs | KubeRsTuned, Kind::Pods) => kube_rs::run::<Pod>(client, job).await,
+        (KubeRs | KubeRsTuned, Kind::Widgets) => kube_rs::run::<Widget>(client, job).await,
+        (ControllerRuntime | ControllerRuntimeTuned, _) => bail!("{} is a program of its own", who.title()),
     }
 }
 
