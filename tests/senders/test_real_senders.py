@@ -8,7 +8,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from cloudevents.core.bindings.http import to_binary_event, to_structured_event
@@ -118,7 +118,7 @@ def test_the_standardwebhooks_package_triggers_a_reconcile(doorbell):
         }
         return call(f"{doorbell}/webhooks/standard", body.encode(), headers)[0]
 
-    now = datetime.now(timezone.utc)
+    now = datetime.now(UTC)
     assert send(WRONG_SECRET, now) == 401
     assert send(SECRET, now - timedelta(minutes=10)) == 401
     with reconciling_shop(doorbell):
