@@ -31,6 +31,8 @@
 //! Turn off the default `server` feature, which is for the `doorbell` binary. The library installs no
 //! logger, metrics recorder or signal handler.
 
+#![cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses more of the core"))]
+
 mod backoff;
 mod cache;
 #[cfg(feature = "server")]

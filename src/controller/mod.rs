@@ -10,7 +10,6 @@ mod context;
 mod dispatcher;
 mod doorbell;
 mod engine;
-#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only `annotate` acts on triggers alone"))]
 mod errands;
 mod finalizer;
 mod gate;
@@ -28,8 +27,6 @@ mod runner;
 mod trigger;
 mod writes;
 
-#[cfg(feature = "server")]
-pub(crate) use self::runner::timed_out;
 pub use self::{
     action::{Action, Failure},
     builder::ControllerBuilder,
@@ -40,8 +37,10 @@ pub use self::{
     trigger::TriggerError,
 };
 pub(crate) use self::{
-    engine::{Engine, Mapper},
+    engine::Engine,
     inspect::{ObjectHistory, QueueView, Summary},
     process::Process,
     promise::Promise,
 };
+#[cfg(feature = "server")]
+pub(crate) use self::{engine::Mapper, runner::timed_out};
