@@ -235,6 +235,9 @@ async fn a_crd_may_be_missing_at_the_start_then_edited_deleted_and_made_again() 
     assert_eq!(apps.objects().await[&format!("{}/shop", cluster.namespace)]["spec"]["colour"], "blue");
     apps.equals(&cluster, &path).await;
 
+    // Only an open watch is told of the deletions.
+    create("news").await;
+    runs.expect(&server, &["news"]).await;
     let crds = Api::<CustomResourceDefinition>::all(cluster.client.clone());
     crds.delete(&format!("apps.{group}"), &Default::default()).await.unwrap();
     apps.failing("CRD").await;
