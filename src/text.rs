@@ -9,6 +9,8 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 pub(crate) fn error_chain(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
     for source in std::iter::successors(error.source(), |&error| error.source()).take(16) {
+        // kube's errors say their source twice, the second time as a kilobyte of `Debug`.
+        line = line.replace(&format!(" ({source:?})"), "");
         let part = source.to_string();
         if !line.contains(&part) {
             line = format!("{line}: {part}");
@@ -28,4 +30,15 @@ pub(crate) fn clipped(mut message: String) -> String {
 pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
     let literal = panic.downcast_ref::<&str>().copied();
     literal.or_else(|| panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_from_kube_is_said_once() {
+        let error = kube::Error::Api(kube::core::Status::failure("the name is taken", "Conflict").into());
+        assert_eq!(error_chain(&error), "ApiError: the name is taken: Conflict");
+    }
 }

@@ -28,7 +28,11 @@ impl Text {
             if !literal.is_empty() {
                 parts.push(Part::Literal(std::mem::take(&mut literal)));
             }
-            let unclosed = || CompileError::new("a `${` has no closing `}`; write `$${` for a literal `${`");
+            let unclosed = || {
+                CompileError::new(
+                    "a `${` has no closing `}`; a value with `: ` in it needs quotes, and a literal `${` is `$${`",
+                )
+            };
             let end = closing_brace(after).ok_or_else(unclosed)?;
             parts.push(Part::Expr(Expr::compile(&after[..end], variables)?));
             rest = &after[end + 1..];
