@@ -62,10 +62,10 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     report.judge("Triggers a second, over `/healthz`", report.median(SHARE, Doorbell), AtLeast(0.5));
     report.judge(
-        "Memory added by a further second of them, MiB",
+        "Memory added by one more second of triggers, MiB",
         report.median(GROWTH, Doorbell),
         AtMost(0.5),
     );
-    report.judge("API calls for each of their runs", report.median(CALLS, Doorbell), AtMost(2.0));
+    report.judge("API calls for each triggered run", report.median(CALLS, Doorbell), AtMost(2.0));
     Ok(())
 }
