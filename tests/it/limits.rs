@@ -75,12 +75,12 @@ async fn a_body_that_never_comes_gets_408() {
 #[tokio::test]
 async fn a_receiver_holds_2000_deliveries_and_tells_the_next_sender_to_retry() {
     let cluster = Cluster::shared().await;
+    cluster.apply_app("shop", json!({})).await;
     let server = serve(&cluster).await;
     let deliver = async |number: usize| {
         let request = server.request(Method::POST, "/webhooks/late").bearer_auth("secret");
         Reply::to(request.json(&json!({"number": number}))).await
     };
-    cluster.apply_app("shop", json!({})).await;
     let held = async |number| assert_eq!(deliver(number).await.status, 202);
     stream::iter(0..2000).for_each_concurrent(8, &held).await;
     let refused = deliver(2000).await;
