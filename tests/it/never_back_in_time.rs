@@ -51,8 +51,9 @@ async fn nothing_runs_on_a_checkpoint_or_is_served_from_it_until_it_is_proved_cu
     relay.hold("watch=true");
     let second = server().listening().await;
     let apps = second.cache("apps");
+    crate::support::eventually("it has resumed", async || apps.bookmark().await["resumedFrom"].is_string())
+        .await;
     relay.wait_until_holding().await;
-    assert!(apps.bookmark().await["resumedFrom"].is_string());
     assert_eq!(second.get("/readyz").await.status, 503);
     assert_eq!(second.get(&apps.path("objects")).await.status, 503);
     assert_eq!(second.post(&format!("/v1/reconcile/apps/{}/kept", cluster.namespace)).await.status, 503);
