@@ -98,15 +98,17 @@ impl Resource {
             Err(error) if error.code() == Some(404) => Vec::new(),
             listing => listing?.resources,
         };
-        let found = resources.iter().find(|listed| listed.kind == kind.kind && !listed.name.contains('/'));
-        let kinds = resources.iter().filter(|listed| !listed.name.contains('/')).map(|listed| &*listed.kind);
-        let found = found
-            .ok_or_else(|| ApiError::NotServed(kind.clone(), closest(&kind.kind, kinds).map(Into::into)))?;
+        let (subresources, resources): (Vec<_>, Vec<_>) =
+            resources.iter().partition(|listed| listed.name.contains('/'));
+        let found = resources.iter().find(|listed| listed.kind == kind.kind).ok_or_else(|| {
+            let alike = closest(&kind.kind, resources.iter().map(|listed| &*listed.kind));
+            ApiError::NotServed(kind.clone(), alike.map(Into::into))
+        })?;
         Ok(Self {
             kind: kind.clone(),
             plural: found.name.clone(),
             namespaced: found.namespaced,
-            has_status: resources.iter().any(|listed| listed.name == format!("{}/status", found.name)),
+            has_status: subresources.iter().any(|listed| listed.name == format!("{}/status", found.name)),
         })
     }
 
