@@ -31,15 +31,15 @@
 //! Turn off the default `server` feature, which is for the `doorbell` binary. The library installs no
 //! logger, metrics recorder or signal handler.
 
-#![cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses more of the core"))]
-
 mod backoff;
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses more of it"))]
 mod cache;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]
 mod config;
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses more of it"))]
 mod controller;
 mod error;
 #[cfg(feature = "server")]
@@ -51,6 +51,7 @@ mod http;
 mod key;
 mod leader;
 mod outbound;
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses more of it"))]
 mod queue;
 #[cfg(feature = "server")]
 mod reconcilers;
