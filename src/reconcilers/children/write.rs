@@ -140,7 +140,9 @@ impl Brood<'_> {
             return self.write(position, wanted, &preconditions(child)).await;
         }
         self.confirm_parent().await?;
-        self.check_creatable(position, wanted).await?;
+        if !self.is_creatable(position, wanted).await? {
+            return Ok(Step::Homeless);
+        }
         match self.delete(position, &wanted.key, child).await? {
             true => self.create(position, wanted).await,
             false => Ok(Step::Read),
@@ -184,8 +186,9 @@ impl Brood<'_> {
         }
     }
 
-    /// A child is not deleted for a replacement that the API server would refuse.
-    async fn check_creatable(&self, position: usize, wanted: &Manifest) -> Result<(), Failure> {
+    /// A child is not deleted for a replacement that the API server would refuse. False if the reason is
+    /// that its namespace is being deleted.
+    async fn is_creatable(&self, position: usize, wanted: &Manifest) -> Result<bool, Failure> {
         let collection =
             self.children.owned[position].objects.resource()?.collection_path(wanted.key.namespace());
         let path = format!("{collection}?dryRun=All&fieldValidation=Strict");
@@ -196,10 +199,10 @@ impl Brood<'_> {
                     || message.contains("already allocated")
                     || message.contains("exceeded quota") =>
             {
-                Ok(())
+                Ok(true)
             }
-            Err(error) if is_namespace_terminating(&error) => Ok(()),
-            answer => answer.map(drop).map_err(|error| self.failed("recreate", wanted, &error)),
+            Err(error) if is_namespace_terminating(&error) => Ok(false),
+            answer => answer.map(|_| true).map_err(|error| self.failed("recreate", wanted, &error)),
         }
     }
 

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
-use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 
 use super::*;
 
@@ -206,12 +206,34 @@ async fn an_answer_that_is_malformed_or_oversteps_fails_the_run_and_changes_noth
 }
 
 #[tokio::test]
-async fn a_namespace_that_is_being_deleted_holds_up_no_child_elsewhere() {
+async fn a_namespace_that_is_being_deleted_loses_no_child_to_a_recreate_and_holds_up_none_elsewhere() {
     let cluster = Cluster::shared().await;
-    let (test, doomed) = (&cluster.namespace, cluster.sibling().await);
-    let role = serde_json::from_value(json!({"metadata": {"name": test, "labels": {test: "yes"}}})).unwrap();
-    Api::<ClusterRole>::all(cluster.client.clone()).create(&Default::default(), &role).await.unwrap();
-    doomed.apply::<ConfigMap>("holder", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    let (doomed, group) = (cluster.sibling().await, format!("{}.example.com", cluster.namespace));
+    let mut crd = app_crd(&group);
+    crd.spec.scope = "Cluster".to_owned();
+    cluster.plane().install_crd(&crd).await.unwrap();
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(&group, "v1", "App"));
+    let parents = Api::<DynamicObject>::all_with(cluster.client.clone(), &kind);
+    parents.create(&Default::default(), &DynamicObject::new("shop", &kind)).await.unwrap();
+
+    let namespaces = [&doomed.namespace, &cluster.namespace];
+    let copies = |names: &[&str], colour: &str| {
+        let fields = |namespace| json!({"metadata": {"namespace": namespace}, "data": {"colour": colour}});
+        let copies =
+            names.iter().flat_map(|name| namespaces.map(|it| manifest::<ConfigMap>(name, fields(it))));
+        json!({"children": copies.collect::<Vec<_>>()})
+    };
+    let hook = Hook::answering(copies(&["old"], "blue")).await;
+    let mut controller = controller(&hook, json!({}));
+    controller["owns"] =
+        json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespaces": namespaces, "update": "Recreate"}]);
+    controller["primary"] = json!({"apiVersion": kind.api_version, "kind": "App"});
+    controller["reportStatus"] = json!(true);
+    let server = Server::start(&cluster, &controllers([controller])).await;
+    let run = async || server.post("/v1/reconcile/apps/-/shop?wait=100s").await.expect(200);
+    run().await;
+
+    // With no controller manager, nothing empties the namespace.
     Api::<Namespace>::all(cluster.client.clone())
         .delete(&doomed.namespace, &Default::default())
         .await
@@ -221,15 +243,16 @@ async fn a_namespace_that_is_being_deleted_holds_up_no_child_elsewhere() {
         doomed.api::<ConfigMap>().create(&Default::default(), &probe).await.is_err()
     })
     .await;
+    hook.answer(copies(&["old", "new"], "red"));
+    run().await;
 
-    let namespaces = [&doomed.namespace, test];
-    let copies = namespaces.map(|it| manifest::<ConfigMap>("copy", json!({"metadata": {"namespace": it}})));
-    let hook = Hook::answering(json!({"children": copies})).await;
-    let mut controller = controller(&hook, json!({}));
-    controller["owns"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespaces": namespaces}]);
-    controller["primary"] =
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "labelSelector": test});
-    let server = Server::start(&cluster, &controllers([controller])).await;
-    server.post(&format!("/v1/reconcile/apps/-/{test}?wait=100s")).await.expect(200);
-    assert_eq!(cluster.names::<ConfigMap>().await, ["copy"]);
+    assert_eq!(cluster.names::<ConfigMap>().await, ["new", "old"]);
+    assert_eq!(cluster.json::<ConfigMap>("old").await["data"]["colour"], "red");
+    assert_eq!(doomed.json::<ConfigMap>("old").await["data"]["colour"], "blue");
+    let ready = parents.get("shop").await.unwrap().data["status"]["conditions"][0].take();
+    assert_eq!([&ready["status"], &ready["reason"]], ["False", "Waiting"]);
+    for name in ["old", "new"] {
+        let left_out = format!("{}/{name} is in a namespace that is being deleted", doomed.namespace);
+        assert_has(ready["message"].as_str().unwrap(), &left_out);
+    }
 }
