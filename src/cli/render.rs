@@ -1,6 +1,5 @@
 //! `doorbell render`
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,9 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::cache::ObjectKey;
+use crate::cache::check_namespace;
 use crate::config::{Config, Controller, Key, Problems, Resource};
-use crate::reconcilers::children::drop_nulls;
+use crate::reconcilers::children::preview;
+use crate::reconcilers::parent::{Parent, key_of};
+use crate::reconcilers::secrets::SecretValues;
 use crate::reconcilers::template::{Fetcher, Inputs, Template, by_kind};
 use crate::yaml;
 
@@ -46,52 +47,58 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    args.namespace.as_deref().map_or(Ok(()), check_namespace).map_err(anyhow::Error::msg)?;
     let config = Config::load(&args.config)?;
     let objects = read_objects(args.file.iter().chain(&args.object))?;
     ensure!(!objects.is_empty(), "there is no object to render");
     let (children, watched) = (read_objects(&args.children)?, read_objects(&args.watched)?);
+    let mut secrets = SecretValues::default();
+    secrets.note(objects.iter().chain(&children).chain(&watched));
+    let are_several = objects.len() > 1;
     for mut object in objects {
-        let controller = choose(&config, args.controller.as_deref(), &object)?;
-        let template = controller.compile_template(&Key::default(), &mut Problems::default());
-        let template = template.with_context(|| format!("`{}` has no template", controller.name))?;
-        if let Some(metadata) = object["metadata"].as_object_mut() {
-            if let Some(namespace) = &args.namespace {
-                metadata.entry("namespace").or_insert(json!(namespace));
-            }
-            metadata.entry("generation").or_insert(json!(1));
-            metadata.entry("uid").or_insert(json!("00000000-0000-0000-0000-000000000000"));
+        complete(&mut object, args.namespace.as_deref());
+        let rendering = async {
+            let controller = choose(&config, args.controller.as_deref(), &object)?;
+            let template = controller.compile_template(&Key::default(), &mut Problems::default());
+            let template = template.with_context(|| format!("`{}` has no template", controller.name))?;
+            let children = &by_kind(&object, &Resource::names_of(&controller.owns), &children);
+            let watched = &by_kind(&object, &Resource::names_of(&controller.watches), &watched);
+            let sources = &sources(&template, &args.source, &object, watched).await?;
+            show(controller, &template, Inputs { object: &object, sources, children, watched }, &mut secrets)
+        };
+        if let Err(error) = rendering.await {
+            let error =
+                if are_several { error.context(format!("rendering {}", key_of(&object))) } else { error };
+            bail!(secrets.hide(format!("{error:#}")));
         }
-        let children = by_kind(&object, &kinds(&controller.owns), &children);
-        let watched = by_kind(&object, &kinds(&controller.watches), &watched);
-        let sources = sources(&template, &args.source, &object, &watched).await?;
-        show(
-            &template,
-            Inputs { object: &object, sources: &sources, children: &children, watched: &watched },
-        )?;
     }
     Ok(())
 }
 
-/// Prints the children as a stream that kubectl accepts; all else is in comments.
-fn show(template: &Template, inputs: Inputs<'_>) -> anyhow::Result<()> {
-    let mut rendered = template.children(inputs)?;
-    let mut seen = HashSet::new();
-    for child in &mut rendered.children {
-        drop_nulls(child);
-        if let (Some(namespace), Some(metadata)) =
-            (inputs.object["metadata"].get("namespace"), child["metadata"].as_object_mut())
-        {
-            let own = metadata.entry("namespace").or_insert_with(|| namespace.clone());
-            ensure!(own == namespace, "a child is in the namespace {own}, but its parent is in {namespace}");
-        }
-        let text = |pointer| child.pointer(pointer).and_then(Value::as_str);
-        let (kind, name) = (text("/kind").unwrap_or_default(), text("/metadata/name").unwrap_or_default());
-        let key = ObjectKey::checked(text("/metadata/namespace").filter(|it| !it.is_empty()), name);
-        let key = key.map_err(|why| anyhow!("the child {kind} {name:?}: {why}"))?;
-        let id = format!("{} {kind} {key}", child["apiVersion"]);
-        ensure!(seen.insert(id), "the child {kind} {key}: it is asked for twice");
+/// Adds what the API server would.
+fn complete(object: &mut Value, namespace: Option<&str>) {
+    let Some(metadata) = object["metadata"].as_object_mut() else { return };
+    metadata.retain(|key, value| key != "namespace" || !(value.is_null() || value == ""));
+    if let Some(namespace) = namespace {
+        metadata.entry("namespace").or_insert(json!(namespace));
     }
-    for child in &rendered.children {
+    metadata.entry("generation").or_insert(json!(1));
+    metadata.entry("uid").or_insert(json!("00000000-0000-0000-0000-000000000000"));
+}
+
+/// Prints the children as a stream that kubectl accepts; all else is in comments.
+fn show(
+    controller: &Controller,
+    template: &Template,
+    inputs: Inputs<'_>,
+    secrets: &mut SecretValues,
+) -> anyhow::Result<()> {
+    let rendered = template.children(inputs)?;
+    secrets.note(&rendered.children);
+    let parent = Parent { kind: &controller.primary.kind(), object: inputs.object };
+    let owns = controller.owns.iter().map(Resource::selection).collect::<Result<Vec<_>, _>>()?;
+    let waiting = rendered.waiting.iter().map(|waiting| &waiting.identity);
+    for child in &preview(parent, &controller.name, &owns, rendered.children, waiting)? {
         super::print(format_args!("---\n{}", serde_saphyr::to_string(child)?.trim_end_matches('\n')))?;
     }
     let mut notes: String = rendered.waiting.iter().map(|waiting| format!("{waiting}\n")).collect();
@@ -144,10 +151,6 @@ async fn sources(
         }
     }
     Ok(answers.into())
-}
-
-fn kinds(resources: &[Resource]) -> Vec<(&str, &str)> {
-    resources.iter().map(Resource::names).collect()
 }
 
 /// Every object in the files, with the items of a `kubectl get` list taken out of it.

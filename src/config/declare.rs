@@ -6,6 +6,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{Config, Controller, Key, Problems, Resource};
+use crate::cache::Selection;
 use crate::reconcilers::children::{Children, Owned};
 use crate::reconcilers::objects::Objects;
 use crate::reconcilers::report::{Reporter, Style};
@@ -143,6 +144,10 @@ impl Controller {
 impl Resource {
     pub(super) fn objects(&self, bell: &Doorbell) -> Result<Objects, crate::Error> {
         bell.store(self.kind(), self.metadata_only(), &self.scope()).map(Objects)
+    }
+
+    pub(crate) fn selection(&self) -> Result<Selection, crate::Error> {
+        Selection::new(self.kind(), self.metadata_only(), &self.scope())
     }
 
     /// Whether an object could be in both. Selectors are not compared.

@@ -63,9 +63,9 @@ impl Resource {
         Kind::new(&self.api_version, &self.kind)
     }
 
-    /// The `apiVersion` and `kind`.
-    pub(crate) fn names(&self) -> (&str, &str) {
-        (&self.api_version, &self.kind)
+    /// The `apiVersion` and `kind` of each.
+    pub(crate) fn names_of(resources: &[Self]) -> Vec<(&str, &str)> {
+        resources.iter().map(|resource| (&*resource.api_version, &*resource.kind)).collect()
     }
 
     /// Empty for the core group.

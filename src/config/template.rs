@@ -109,7 +109,7 @@ impl Declared {
 }
 
 fn labels(resources: &[Resource]) -> Vec<String> {
-    let kinds: Vec<_> = resources.iter().map(Resource::names).collect();
+    let kinds = Resource::names_of(resources);
     kinds.iter().map(|kind| template::kind_label(*kind, &kinds)).collect()
 }
 
@@ -139,7 +139,7 @@ impl Compiler<'_> {
                 json!({"name": fields["name"], "namespace": fields["namespace"]})
             }
             _ => {
-                self.problems.add(&at.key("metadata"), "a child needs `metadata.name`");
+                self.problems.add(&at.key("metadata"), "a child needs a `metadata.name` that is a string");
                 return None;
             }
         };

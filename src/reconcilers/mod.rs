@@ -9,7 +9,7 @@ mod memo;
 pub(crate) mod objects;
 pub(crate) mod parent;
 pub(crate) mod report;
-mod secrets;
+pub(crate) mod secrets;
 pub(crate) mod template;
 mod validated;
 pub(crate) mod watched;

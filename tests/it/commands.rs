@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use k8s_openapi::api::core::v1::Secret;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -18,6 +19,16 @@ fn doorbell(arguments: &[&str]) -> Result<String, String> {
         Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
         Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
         _ => panic!("{output:?}"),
+    }
+}
+
+/// Gives a function that saves a file and returns its path. The files last as long as that function.
+fn scratch_files() -> impl Fn(&str, Value) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    move |name, content| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, content.to_string()).unwrap();
+        path.display().to_string()
     }
 }
 
@@ -53,24 +64,58 @@ fn render_prints_the_children_with_no_cluster() {
 
 #[test]
 fn render_refuses_the_children_that_a_run_would() {
-    let folder = tempfile::tempdir().unwrap();
-    let write = |name: &str, content: Value| {
-        std::fs::write(folder.path().join(name), content.to_string()).unwrap();
-        folder.path().join(name).display().to_string()
-    };
-    let kind = json!({"apiVersion": "v1", "kind": "ConfigMap"});
-    let child = json!({"$forEach": "object.spec", "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "${item.name}"}});
-    let controller = json!({"name": "a", "primary": kind, "owns": [kind], "template": {"children": [child]}});
+    let write = scratch_files();
+    let kind = json!({"apiVersion": "example.com/v1", "kind": "App"});
+    let owned =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "namespaces": ["shop"], "labelSelector": "!old"});
+    let metadata = json!({"name": "${item.name}", "labels": "${has(item.labels) ? item.labels : null}",
+        "namespace": "${has(item.to) ? item.to : null}"});
+    let child =
+        json!({"$forEach": "object.spec", "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+    let controller =
+        json!({"name": "a", "primary": kind, "owns": [owned], "template": {"children": [child]}});
     let config = write("config.json", json!({"controllers": [controller]}));
-    let render = |items: Value| {
+    let render_with = |options: &[&str], namespace: Value, items: Value| {
+        let metadata = json!({"name": "a", "namespace": namespace});
         let object =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "spec": items});
-        doorbell(&["render", "-c", &config, "-n", "shop", &write("object.json", object)])
+            json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": metadata, "spec": items});
+        doorbell(&[&["render", "-c", &config, &write("object.json", object)], options].concat())
     };
-    assert_has(render(json!([{"name": "b"}])).unwrap(), "namespace: shop");
+    for none in [json!(null), json!("")] {
+        let one = || json!([{"name": "b"}]);
+        assert_has(render_with(&["-n", "shop"], none.clone(), one()).unwrap(), "namespace: shop");
+        assert!(!render_with(&[], none, one()).unwrap().contains("namespace"));
+    }
+    let elsewhere = render_with(&[], json!(null), json!([{"name": "b", "to": "bar"}]));
+    assert_has(elsewhere.unwrap_err(), "bar/b: it is outside the `namespaces`");
+
+    let render = |items: Value| render_with(&[], json!("shop"), items);
+    assert_has(render(json!([{"name": "b", "to": "bar"}])).unwrap_err(), r#"its parent is in "shop""#);
+    assert_has(render(json!([{"name": "b", "labels": {"n": 1}}])).unwrap_err(), "`labels` is not a string");
+    assert_has(render(json!([{"name": "b", "labels": {"old": ""}}])).unwrap_err(), "`labelSelector`");
     assert_has(render(json!([{"name": "b"}, {"name": "b"}])).unwrap_err(), "shop/b: it is asked for twice");
     assert_has(render(json!([{"name": "b/c"}])).unwrap_err(), r#"the child ConfigMap "b/c""#);
     assert_has(render(json!([{"name": "b"}, {}])).unwrap_err(), "template.children[0], item 1: ");
+    let nowhere = render_with(&["-n", ""], json!(null), json!([]));
+    assert_has(nowhere.unwrap_err(), r#""" is not a namespace"#);
+}
+
+#[test]
+fn an_error_of_render_names_its_object_among_several_and_hides_secrets() {
+    let write = scratch_files();
+    let secrets = json!({"apiVersion": "v1", "kind": "Secret"});
+    let secret = |name: &str, value: &str| manifest::<Secret>(name, json!({"stringData": {"key": value}}));
+    let name =
+        "${object.metadata.name == 'good' ? 'a' : watched.Secret.read.stringData.key + '/' + object.spec}";
+    let controller = json!({"name": "a", "primary": {"apiVersion": "example.com/v1", "kind": "App"},
+        "owns": [secrets], "watches": [secrets], "template": {"children": [secret(name, "${object.spec}")]}});
+    let config = write("config.json", json!({"controllers": [controller]}));
+    let apps = ["good", "bad"].map(|name| manifest::<App>(name, json!({"spec": format!("made-for-{name}")})));
+    let (apps, watched) =
+        (write("apps.json", json!({"items": apps})), write("read.json", secret("read", "sesame")));
+    let error = doorbell(&["render", "-c", &config, &apps, "--watched", &watched]).unwrap_err();
+    assert!(!error.contains("sesame") && !error.contains("made-for"), "{error}");
+    assert_has(error, r#"rendering bad: the child Secret "[secret]/[secret]""#);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 mod diff;
 mod manifest;
 mod plan;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -19,6 +20,7 @@ use serde_json::Value;
 use self::manifest::Manifest;
 pub(crate) use self::manifest::drop_nulls;
 pub(crate) use self::plan::Plan;
+pub(crate) use self::rules::preview;
 use super::memo::Memo;
 use super::objects::Objects;
 use super::parent::{Parent, key_of};
