@@ -71,7 +71,11 @@ impl Causes {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Cause> {
-        Cause::NAMES.into_iter().map(|(cause, _)| cause).filter(move |cause| self.0 & 1 << *cause as u16 != 0)
+        Cause::NAMES.into_iter().map(|(cause, _)| cause).filter(move |cause| self.contains(*cause))
+    }
+
+    pub fn contains(self, cause: Cause) -> bool {
+        self.0 & 1 << cause as u16 != 0
     }
 
     pub fn are_among(self, allowed: &[Cause]) -> bool {

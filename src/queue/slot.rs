@@ -33,6 +33,9 @@ pub(crate) struct Slot {
     pub runs: Vec<RunRecord>,
     pub(super) position: Position,
     pub(super) claims: Vec<Claim>,
+    /// Of its failures, the first and the retries. If all lengthened the backoff, a burst of triggers
+    /// during a short outage would put the retry minutes away.
+    backoffs: u8,
     restless: u16,
     /// Until then, reactions to its own runs start no other.
     calm_until: Option<Instant>,
@@ -164,6 +167,7 @@ impl Slot {
     ) {
         let Running { demand, started, started_at, claims } = run;
         self.note_restlessness(&demand, report.changed);
+        self.count_failures(&demand, report.result.is_err());
         self.plan(&report, pace, rng, now);
 
         let (duration, error) = (now - started, report.result.err().map(|(error, _)| error));
@@ -188,11 +192,18 @@ impl Slot {
         }
     }
 
+    fn count_failures(&mut self, demand: &Demand, failed: bool) {
+        let lengthens = self.failures == 0 || demand.causes.contains(Cause::Retry);
+        (self.failures, self.backoffs) = match failed {
+            true => (self.failures.saturating_add(1), self.backoffs.saturating_add(lengthens.into())),
+            false => (0, 0),
+        };
+    }
+
     fn plan(&mut self, report: &Report, pace: &Pace, rng: &mut fastrand::Rng, now: Instant) {
-        self.failures = if report.result.is_ok() { 0 } else { self.failures.saturating_add(1) };
         let asked = match report.result {
             Ok(requeue) => requeue.map(|delay| (delay, Cause::Requeue)),
-            Err((_, Retry::Backoff)) => Some((RETRY.after(self.failures, rng), Cause::Retry)),
+            Err((_, Retry::Backoff)) => Some((RETRY.after(self.backoffs.into(), rng), Cause::Retry)),
             Err((_, Retry::After(delay))) => Some((delay, Cause::Retry)),
             Err((_, Retry::Never)) => None,
         };

@@ -131,6 +131,24 @@ fn a_trigger_cuts_a_backoff_short_down_to_the_minimum_interval() {
 }
 
 #[test]
+fn only_a_failed_retry_lengthens_the_backoff() {
+    let (mut bench, shop) = (Bench::new(Pace::default()), key("shop"));
+    for longest in [500, 1000, 2000].map(Duration::from_millis) {
+        for cause in [Cause::Trigger, Cause::Webhook, Cause::Primary, Cause::Owned, Cause::Watched].repeat(4)
+        {
+            bench.request(&shop, cause);
+            bench.run(failed(Retry::Backoff)).unwrap();
+        }
+        let waited = bench.wait();
+        assert!(waited > longest / 2 && waited <= longest, "{waited:?}");
+    }
+    assert_eq!(bench.run(succeeded()).unwrap().failures, 60);
+    bench.trigger(&shop);
+    bench.run(failed(Retry::Backoff)).unwrap();
+    assert!(bench.wait() <= Duration::from_millis(500));
+}
+
+#[test]
 fn the_sooner_of_requeue_and_resync_comes_next_and_a_terminal_error_gets_only_the_resync() {
     let mut bench = Bench::new(Pace { resync: Some(seconds(100)), ..Pace::default() });
     bench.request(&key("shop"), Cause::Startup);

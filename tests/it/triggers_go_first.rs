@@ -31,12 +31,12 @@ async fn a_trigger_starts_next_behind_a_backlog_of_a_thousand_and_behind_a_bulk_
 #[tokio::test]
 async fn a_trigger_cuts_a_backoff_short_down_to_the_minimum_interval() {
     let operator = Operator::new().await;
-    operator.cluster.apply_app("shop", json!({"do": "fail"})).await;
+    operator.cluster.apply_app("shop", json!({"do": "postpone"})).await;
     let interval = Duration::from_millis(100);
     let (apps, recorder) = operator.record(operator.apps("apps").min_interval(interval));
     let http = operator.serve().await;
 
-    // Twelve failures put the retry minutes away, past the time that a ring waits.
+    // Each failure puts the retry minutes away, past the time that a ring waits.
     let mut starts = Vec::new();
     for _ in 0..13 {
         starts.push(operator.ring(&apps, "shop").await.objects[0].started_at.unwrap());
@@ -47,4 +47,17 @@ async fn a_trigger_cuts_a_backoff_short_down_to_the_minimum_interval() {
         http.get("/v1/controllers/apps/objects/$NS/shop").await.json["state"] == "backingOff"
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_burst_of_triggers_during_an_outage_does_not_put_off_the_retry() {
+    let operator = Operator::new().await;
+    operator.cluster.apply_app("shop", json!({"do": "fail"})).await;
+    let (apps, recorder) = operator.record(operator.apps("apps").min_interval(Duration::ZERO));
+    let _serving = operator.serve().await;
+    for _ in 0..12 {
+        operator.ring(&apps, "shop").await;
+    }
+    // Twelve doublings would be longer than this waits.
+    eventually("it is retried", async || recorder.runs().last().unwrap().causes == [Cause::Retry]).await;
 }

@@ -22,7 +22,8 @@ pub struct Seen {
     pub causes: Vec<Cause>,
 }
 
-/// Does what an App's `spec.do` says: `fail`, `refuse` for good, `panic`, `hang`, or `wait` for a permit.
+/// Does what an App's `spec.do` says: `fail`, `refuse` for good, `postpone`, `panic`, `hang`, or `wait`
+/// for a permit.
 pub struct Recorder {
     seen: Mutex<Vec<Seen>>,
     pub permits: Semaphore,
@@ -35,6 +36,7 @@ impl Recorder {
         match app.spec["do"].as_str() {
             Some("fail") => return Err("the database is down".into()),
             Some("refuse") => return Err(Failure::terminal("the spec makes no sense")),
+            Some("postpone") => return Err(Failure::retry_after("not now", 10 * DEADLINE)),
             Some("panic") => panic!("a bug"),
             Some("hang") => std::future::pending().await,
             Some("wait") => recorder.permits.acquire().await?.forget(),
