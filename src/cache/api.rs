@@ -63,9 +63,11 @@ impl ApiError {
             .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(body).trim(), ""));
         let advised =
             status.details.map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+        let code = http_code.unwrap_or(status.code);
+        let usual = http::StatusCode::from_u16(code).ok().and_then(|code| code.canonical_reason());
         Self::Refused {
-            code: http_code.unwrap_or(status.code),
-            reason: status.reason,
+            code,
+            reason: if status.reason.is_empty() { usual.unwrap_or_default().into() } else { status.reason },
             message: text::clipped(status.message),
             retry_after: retry_after.or(advised.map(|seconds| Duration::from_secs(seconds.into()))),
         }
@@ -164,4 +166,21 @@ async fn collect(mut body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(bytes).map_err(|error| ApiError::unreadable(&error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ApiError;
+
+    #[test]
+    fn a_refusal_with_no_reason_gets_that_of_its_code() {
+        for (body, said) in [
+            (r#"{"reason": "Timeout", "message": "etcd"}"#, "500 Timeout: etcd"),
+            (r#"{"message": "etcd"}"#, "500 Internal Server Error: etcd"),
+            ("etcd\n", "500 Internal Server Error: etcd"),
+        ] {
+            let error = ApiError::refused(Some(500), body.as_bytes(), None);
+            assert_eq!(error.to_string(), format!("the API server answered {said}"));
+        }
+    }
 }
