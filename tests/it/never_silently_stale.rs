@@ -73,11 +73,14 @@ async fn a_frozen_api_server_or_etcd_shows_and_heals() {
     for (part, name) in [(Part::ApiServer, "first"), (Part::Etcd, "second")] {
         apps.watching().await;
         cluster.plane().freeze(part).unwrap();
-        let bookmark = apps.failing("no answer within").await;
+        let error = apps.failing("the API server").await["lastError"].to_string();
         // The API server's own timeout, 60 s, would be too late to keep the promise of 45.
-        assert!(!bookmark["lastError"].as_str().unwrap().contains("60 s"), "{bookmark}");
+        let timed_out = error.contains("no answer within") && !error.contains("60 s");
+        // It gives up on a silent etcd at about the time when Doorbell gives up on it.
+        assert!(timed_out || (part == Part::Etcd && error.contains("keepalive")), "{error}");
         assert!(apps.metric("seconds_since_contact").await > 0.0);
-        assert_refuses(&server, &ring(&cluster, "apps", name), &["apps", "no answer"]).await;
+        let cause = if part == Part::Etcd { "the API server" } else { "no answer" };
+        assert_refuses(&server, &ring(&cluster, "apps", name), &["apps", cause]).await;
 
         cluster.plane().thaw(part).unwrap();
         cluster.apply_apps(&[name]).await;
