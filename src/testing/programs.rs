@@ -75,7 +75,8 @@ impl Finder {
         }
         let numbers: Vec<_> = self.version.split('.').collect();
         if numbers.len() != 3 || numbers.iter().any(|number| number.parse::<u16>().is_err()) {
-            return Err(format!("{:?} is not a version like {DEFAULT_VERSION}", self.version).into());
+            let why = format!("{:?} is not a version like {DEFAULT_VERSION}", self.version);
+            return Err(format!("{why}; check DOORBELL_KUBERNETES_VERSION, or the builder's version").into());
         }
         let cache = self.cache.as_ref().ok_or("neither XDG_CACHE_HOME nor HOME is set")?;
         let from_conda = cache.join(&self.version);
