@@ -3,7 +3,7 @@
 use doorbell::testing::ControlPlane;
 use serde_json::json;
 
-use crate::support::{App, Cluster, FeedReader, Relay, Runs, Server, config_of};
+use crate::support::{App, Cluster, FeedReader, Relay, Runs, Server, config_of, eventually};
 
 #[tokio::test]
 async fn an_expired_page_restarts_the_list_and_readers_keep_the_old_view_until_it_is_whole() {
@@ -51,8 +51,7 @@ async fn nothing_runs_on_a_checkpoint_or_is_served_from_it_until_it_is_proved_cu
     relay.hold("watch=true");
     let second = server().listening().await;
     let apps = second.cache("apps");
-    crate::support::eventually("it has resumed", async || apps.bookmark().await["resumedFrom"].is_string())
-        .await;
+    eventually("it has resumed", async || apps.bookmark().await["resumedFrom"].is_string()).await;
     relay.wait_until_holding().await;
     assert_eq!(second.get("/readyz").await.status, 503);
     assert_eq!(second.get(&apps.path("objects")).await.status, 503);

@@ -42,7 +42,11 @@ impl Evidence {
 
     pub fn totals(&self) -> String {
         let receipts = self.rings.iter().filter(|ring| ring.success.is_some()).count();
-        format!("{} runs, {receipts} receipts checked, {:?}", self.visits.len(), self.counts)
+        let (runs, accepted) = (self.visits.len(), self.rings.len());
+        format!(
+            "{runs} runs, {accepted} triggers and webhooks accepted, {receipts} receipts checked, {:?}",
+            self.counts
+        )
     }
 
     /// Rules about nothing hold trivially.
@@ -111,6 +115,12 @@ pub struct Footprint {
     pub resident_kib: u64,
     pub tasks: u64,
     pub files: u64,
+}
+
+impl std::fmt::Display for Footprint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:.1} MiB, {} tasks, {} files", self.resident_kib as f64 / 1024.0, self.tasks, self.files)
+    }
 }
 
 /// The last must be near the most that the first half took. Idle connections come and go, each with a

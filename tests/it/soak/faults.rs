@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::world::World;
-use crate::support::Proxy;
+use crate::support::{Proxy, eventually};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -110,7 +110,7 @@ async fn stop_replica(world: &World, leading: bool, signal: Signal, length: Dura
     if world.leader().await != wanted {
         let successor = world.replica(wanted).unwrap();
         let leads = async || successor.get("/v1/leader").await.json["isLeader"] == true;
-        pause(world, 1 - wanted, crate::support::eventually("the other replica leads", leads)).await;
+        pause(world, 1 - wanted, eventually("the other replica leads", leads)).await;
         sleep(length).await;
     }
     let replica = world.replica(1).unwrap();

@@ -27,10 +27,14 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn every_guarantee_holds_through_seeded_faults() {
     let (seed, count) = (setting("DOORBELL_SOAK_SEED", 1), setting("DOORBELL_SOAK_FAULTS", 6) as usize);
+    assert!(count > 0, "DOORBELL_SOAK_FAULTS must be at least 1");
     let mut rng = fastrand::Rng::with_seed(seed);
     let faults = Fault::deal(count, &mut rng);
     let world = World::start().await;
+    let version = world.cluster.client.apiserver_version().await.unwrap().git_version;
+    eprintln!("seed {seed}: Kubernetes {version}");
 
+    let rounds = count.div_ceil(FAULTS_A_ROUND);
     let mut footprints: Vec<Footprint> = Vec::new();
     // The first round has no fault, and warms the processes up.
     for round in [&[][..]].into_iter().chain(faults.chunks(FAULTS_A_ROUND)) {
@@ -45,15 +49,13 @@ async fn every_guarantee_holds_through_seeded_faults() {
         tokio::time::sleep(Duration::from_secs(2)).await;
         work.stop().await;
         world.judge().await;
-        footprints.push(world.footprint().await);
+        let footprint = world.footprint().await;
+        eprintln!("seed {seed}: round {} of {rounds} passed; replica 0 has {footprint}", footprints.len());
+        footprints.push(footprint);
     }
 
     eprintln!("seed {seed}: {count} faults; {}", world.evidence.lock().totals());
-    eprintln!(
-        "seed {seed}: replica 0 went from {:?} to {:?}",
-        footprints[0],
-        footprints[footprints.len() - 1]
-    );
+    eprintln!("seed {seed}: replica 0 went from {} to {}", footprints[0], footprints[rounds]);
     check_flat(&footprints).unwrap();
     world.evidence.lock().check_enough().unwrap();
 }
