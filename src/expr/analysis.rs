@@ -104,6 +104,12 @@ impl<'a> Walk<'a> {
             let hint = did_you_mean(name, functions::names());
             return Err(CompileError::new(format!("unknown function `{name}`{hint}")));
         }
+        if let Some(arity) = functions::own_arity(name)
+            && (call.target.is_some() || call.args.len() != arity)
+        {
+            let arguments = ('a'..).take(arity).map(String::from).collect::<Vec<_>>().join(", ");
+            return Err(CompileError::new(format!("`{name}` must be called as `{name}({arguments})`")));
+        }
         let target = call.target.as_deref().filter(|_| qualified.is_none());
         target.into_iter().chain(&call.args).try_for_each(|argument| self.visit(argument, depth))
     }

@@ -42,6 +42,11 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
     BUILT_IN.split_whitespace().chain(own().map(|(name, ..)| name))
 }
 
+/// How many arguments one of Doorbell's own functions takes. None of them is a method.
+pub(super) fn own_arity(name: &str) -> Option<usize> {
+    own().into_iter().find(|(own, ..)| *own == name).map(|(_, arguments, _)| arguments.len())
+}
+
 fn own() -> [(&'static str, Vec<Type>, Function); 7] {
     [
         ("hash", vec![DYN_TYPE], hash),

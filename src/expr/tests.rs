@@ -43,6 +43,15 @@ fn unknown_names_are_caught_when_compiling() {
 }
 
 #[test]
+fn a_call_of_an_added_function_that_can_never_work_is_caught_when_compiling() {
+    assert_eq!(rejection("sameRepo(object.repo)"), "`sameRepo` must be called as `sameRepo(a, b)`");
+    assert_eq!(rejection("object.a.merge({}, {})"), "`merge` must be called as `merge(a, b)`");
+    for source in ["hash()", "false && hash(1, 2)", "object.repo.hash()"] {
+        assert_eq!(rejection(source), "`hash` must be called as `hash(a)`");
+    }
+}
+
+#[test]
 fn every_function_that_compiles_exists() {
     for name in functions::names() {
         let undeclared = |source: String| {
@@ -50,7 +59,8 @@ fn every_function_that_compiles_exists() {
                 expr.eval(&Vars::new()).is_err_and(|error| error.to_string().contains("cannot be used"))
             })
         };
-        assert!(!undeclared(format!("{name}(1)")) || !undeclared(format!("'a'.{name}(1)")), "{name}");
+        let calls = [format!("{name}(1)"), format!("{name}(1, 1)"), format!("'a'.{name}(1)")];
+        assert!(!calls.into_iter().all(undeclared), "{name}");
     }
 }
 
