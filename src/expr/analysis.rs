@@ -51,7 +51,7 @@ impl<'a> Walk<'a> {
     /// `wanted` is what can be read of the node's value.
     fn visit_for(&mut self, wanted: Fields, node: &'a IdedExpr, depth: u16) -> Result<(), CompileError> {
         if depth > MAX_DEPTH {
-            return Err(CompileError::new(format!("the expression is nested more than {MAX_DEPTH} deep")));
+            return Err(CompileError::too_deep());
         }
         self.deepest = self.deepest.max(depth);
         let depth = depth + 1;

@@ -2,6 +2,8 @@
 
 use cel::{ExecutionError, ParseErrors};
 
+use super::MAX_DEPTH;
+
 /// How much of an expression an error repeats.
 const QUOTED_CHARS: usize = 120;
 
@@ -14,7 +16,14 @@ impl CompileError {
         Self(message.into())
     }
 
+    pub(super) fn too_deep() -> Self {
+        Self(format!("the expression is nested more than {MAX_DEPTH} deep"))
+    }
+
     pub(super) fn syntax(source: &str, errors: &ParseErrors) -> Self {
+        if errors.errors.iter().any(|error| error.msg.contains("Recursion limit of")) {
+            return Self::too_deep();
+        }
         let Some(first) = errors.errors.iter().find(|error| error.pos.0 > 0).or(errors.errors.first()) else {
             return Self(format!("`{}` is not valid CEL", quote(source)));
         };
@@ -71,7 +80,7 @@ impl EvalError {
             ExecutionError::ValuesNotComparable(left, right) => {
                 format!("cannot compare {} with {}", left.type_of(), right.type_of())
             }
-            ExecutionError::FunctionError { function, .. } => format!("`{function}` rejected its argument"),
+            ExecutionError::FunctionError { function, .. } => rejected(function),
             ExecutionError::UndeclaredReference(name) => format!("`{name}` cannot be used in this way"),
             ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
                 "division by zero".to_owned()
@@ -82,6 +91,18 @@ impl EvalError {
         };
         Self::new(source, reason)
     }
+}
+
+/// The function's own message may quote the argument, so this says what it takes instead.
+fn rejected(function: &str) -> String {
+    let wanted = match function {
+        "lists.range" => "a size from 0 to 1000000",
+        "matches" => "a regular expression that compiles to at most 8 MiB",
+        "gitRepo" => "a Git URL",
+        "image" => "an image reference",
+        _ => return format!("`{function}` rejected its argument"),
+    };
+    format!("`{function}` rejected its argument: it takes {wanted}")
 }
 
 fn spells_out(source: &str, key: &str) -> bool {

@@ -169,7 +169,9 @@ fn nesting_is_refused_before_it_can_overflow_the_stack() {
         |n| format!("{}1", "false?0:".repeat(n)),
     ];
     for shape in shapes {
-        assert!(Expr::compile(&shape(900), &["object"]).is_err());
+        for levels in [70, 900] {
+            assert_eq!(rejection(&shape(levels)), "the expression is nested more than 64 deep");
+        }
         let deepest = (1..=70).rev().find_map(|n| Expr::compile(&shape(n), &["object"]).ok()).unwrap();
         assert!(deepest.eval(&Vars::new().with("object", &json!(1))).is_ok());
     }
@@ -265,6 +267,20 @@ fn a_loop_pays_for_its_pattern_once() {
     assert_eq!(value(r"lists.range(5000).all(n, string(n).matches('^\\w+$'))"), json!(true));
     assert_eq!(value("['main'.matches('^ma'), matches('main', '^in')]"), json!([true, false]));
     assert!(eval("'a'.matches('(')", &Value::Null).unwrap_err().to_string().contains("`matches` rejected"));
+}
+
+#[test]
+fn a_function_that_rejects_its_argument_says_what_it_takes() {
+    for (source, wanted) in [
+        ("lists.range(1000001)", "a size from 0 to 1000000"),
+        ("'a'.matches('([a-x]{1000}){1000}')", "a regular expression that compiles to at most 8 MiB"),
+        ("gitRepo('')", "a Git URL"),
+        ("image('')", "an image reference"),
+    ] {
+        let error = eval(source, &Value::Null).unwrap_err().to_string();
+        assert!(error.ends_with(&format!("rejected its argument: it takes {wanted}")), "{error}");
+    }
+    assert_eq!(value("size(lists.range(1000000))"), json!(1_000_000));
 }
 
 #[test]
