@@ -1,7 +1,7 @@
 //! Runs that the queue never hears of. They settle no receipt, and are in no history.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -18,8 +18,10 @@ use crate::queue::{Causes, PendingTriggers, RunRecord, Start};
 use crate::receipts::{Progress, Receipt, ReceiptRecord, RunResult};
 use crate::util::Reservation;
 
-/// What a change takes besides its diff. It is held three times on its way out.
-const CHANGE_BYTES: usize = 1024;
+/// How many times a run's changes are held on their way out: as its record, its view and the answer.
+const COPIES: usize = 3;
+/// Kept answers hold their memory for good, so room may never come.
+const MEMORY_WAIT: Duration = Duration::from_secs(5);
 
 impl AnyController {
     pub fn check_dry_run(&self) -> Result<(), TriggerError> {
@@ -38,27 +40,25 @@ impl AnyController {
     ) -> Result<(Receipt, Reservation), TriggerError> {
         self.check_dry_run()?;
         let mut record = ReceiptRecord::new(&self.name, keys, true, Timestamp::now());
-        let (mut memory, now) = (self.shared.budget.for_payload(), Instant::now());
+        let (memory, now) = (tokio::sync::Mutex::new(self.shared.budget.for_payload()), Instant::now());
+        let shared = &memory;
+        // Each run waits for its own memory, so that the others go on and give theirs back.
         let one = |key: ObjectKey| async move {
             let _turn = self.shared.dry_runs.acquire().await;
-            self.run_unqueued(key, trigger, now, edited.clone(), true).await
-        };
-        let mut runs = stream::iter(keys.to_vec()).map(one).buffered(MAX_DRY_RUNS).boxed();
-        for object in &mut record.objects {
-            let Some(run) = runs.try_next().await?.flatten() else {
-                object.progress = Progress::NotFound;
-                continue;
+            let Some(run) = self.run_unqueued(key, trigger, now, edited.clone(), true).await? else {
+                return Ok(Progress::NotFound);
             };
-            let changes = run.details.iter().flat_map(|details| &details.changes);
-            let bytes = changes.map(|change| CHANGE_BYTES + 3 * change.diff.as_ref().map_or(0, String::len));
-            memory.grow(bytes.sum()).await.map_err(|error| {
-                TriggerError::Unsupported(format!(
-                    "the diffs are too large, so preview fewer objects: {error}"
-                ))
+            let bytes = COPIES * run.details.as_ref().map_or(0, |details| details.bytes());
+            shared.lock().await.grow_within(bytes, MEMORY_WAIT).await.map_err(|error| {
+                TriggerError::Unsupported(format!("the diffs do not fit, so preview fewer objects: {error}"))
             })?;
-            object.progress = Progress::Ran(Arc::new(RunResult::new(run, Vec::new())));
+            Ok::<_, TriggerError>(Progress::Ran(Arc::new(RunResult::new(run, Vec::new()))))
+        };
+        let runs = stream::iter(keys.to_vec()).map(one).buffered(MAX_DRY_RUNS).boxed();
+        for (object, progress) in record.objects.iter_mut().zip(runs.try_collect::<Vec<_>>().await?) {
+            object.progress = progress;
         }
-        Ok((Receipt { id: "dry-run".into(), dry_run: true, ..record.view() }, memory))
+        Ok((Receipt { id: "dry-run".into(), dry_run: true, ..record.view() }, memory.into_inner()))
     }
 
     /// `None` if the object is not one of the controller's.

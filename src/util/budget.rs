@@ -92,7 +92,7 @@ impl Reservation {
     }
 
     /// Waits for room, unless that could leave every holder waiting for another.
-    pub async fn grow(&mut self, more: usize) -> Result<(), BudgetError> {
+    async fn grow(&mut self, more: usize) -> Result<(), BudgetError> {
         self.budget.check(self.bytes.saturating_add(more))?;
         if self.try_grow(more) {
             return Ok(());
@@ -108,7 +108,7 @@ impl Reservation {
         }
     }
 
-    /// As [`grow`](Self::grow), but gives up after `patience`.
+    /// Waits up to `patience` for room. Some holders never let go, so no wait is without end.
     pub async fn grow_within(&mut self, more: usize, patience: Duration) -> Result<(), BudgetError> {
         tokio::time::timeout(patience, self.grow(more)).await.unwrap_or(Err(BudgetError::InUse))
     }

@@ -159,3 +159,29 @@ async fn a_hooks_answer_counts_decoded_against_limits_memory_whose_default_follo
         server.terminate().await;
     }
 }
+
+#[tokio::test]
+async fn a_dry_run_whose_diffs_are_too_large_is_refused_and_gives_its_share_back() {
+    let (cluster, source) = (Cluster::shared().await, Source::start().await);
+    source.set_json("*", json!({"text": ""}));
+    for name in ["a", "b", "c", "d", "e", "f"] {
+        cluster.apply_app(name, json!({})).await;
+    }
+    let data =
+        serde_json::Map::from_iter((0..10).map(|key| (key.to_string(), json!("${sources.site.text}"))));
+    let child = manifest::<ConfigMap>("${object.metadata.name}", json!({"data": data}));
+    let template = json!({"sources": {"site": {"url": source.url}}, "children": [child]});
+    let config = controllers([json!({"owns": [resource::<ConfigMap>()], "template": template})]);
+    let server = Server::start(&cluster, &with_settings(config, json!({"limits": {"memory": "1Mi"}}))).await;
+    let all =
+        async |query| server.post_json(&format!("/v1/reconcile/apps?{query}"), json!({"all": true})).await;
+    all("wait=100s").await.expect(200);
+    server.comes_to_rest().await;
+
+    source.set_json("*", json!({"text": "x".repeat(10_000)}));
+    assert_has(all("dryRun=true").await.expect(400)["detail"].as_str().unwrap(), "preview fewer objects");
+    for _ in 0..6 {
+        let object = server.ring(&cluster, "a", "dryRun=true").await.object(200);
+        assert!(object["changes"][0]["diff"].as_str().unwrap().len() > 100_000);
+    }
+}

@@ -151,7 +151,7 @@ mod tests {
 
     async fn read(body: String, format: Format, parts: &Fields) -> Result<Value, String> {
         let mut memory = MemoryBudget::new(8 << 20).for_payload();
-        memory.grow(body.len()).await.unwrap();
+        memory.grow_within(body.len(), std::time::Duration::ZERO).await.unwrap();
         Content::parse(body.into(), Some(format), &mut memory).await?.decode_json(parts, &mut memory).await
     }
 
