@@ -1,5 +1,7 @@
 //! Rollouts over objects, and rolling updates of one object's children.
 
+use std::path::PathBuf;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -181,22 +183,32 @@ async fn a_child_that_is_healthy_as_soon_as_it_is_mended_passes_its_turn_on() {
     }
 }
 
+/// Writes the configuration of a rollout with a budget of one.
+fn write_config(cluster: &Cluster, image: &str) -> PathBuf {
+    cluster.write("rollout.yaml", config(json!(1), &[web(image)]).replace("$NAMESPACE", &cluster.namespace))
+}
+
+/// A server of four healthy objects, whose watches then lag until the relay is released.
+async fn lagging_server(cluster: &Cluster) -> (Server, Relay) {
+    let relay = Relay::start(cluster).await;
+    create_apps(cluster, 4).await;
+    let file = write_config(cluster, "web:1");
+    let server = Server::reading(cluster, &file).kubeconfig(&relay.kubeconfig).start().await;
+    all_healthy(&server).await;
+    server.comes_to_rest().await;
+    relay.tap.lag();
+    (server, relay)
+}
+
 #[tokio::test]
 async fn no_turn_is_given_from_a_cache_that_has_yet_to_show_another_leaders_update() {
     let cluster = Cluster::shared().await;
-    let (_workloads, relay) = (cluster.play_workloads(), Relay::start(&cluster).await);
-    create_apps(&cluster, 4).await;
-    let with = |image| config(json!(1), &[web(image)]).replace("$NAMESPACE", &cluster.namespace);
-    let file = cluster.write("doorbell.yaml", with("web:1"));
-    let next = Server::reading(&cluster, &file).kubeconfig(&relay.kubeconfig).start().await;
-    all_healthy(&next).await;
-    next.comes_to_rest().await;
+    let _workloads = cluster.play_workloads();
+    let (next, relay) = lagging_server(&cluster).await;
 
-    relay.tap.lag();
-    let earlier = Server::start(&cluster, &with("web:broken")).await;
+    let earlier = Server::reading(&cluster, &write_config(&cluster, "web:broken")).start().await;
     stops_with(&earlier, 3).await;
     earlier.kill().await;
-    cluster.write("doorbell.yaml", with("web:broken"));
     next.signal(rustix::process::Signal::HUP);
     next.wait_for_log("is behind the cluster").await;
     relay.release();
@@ -207,17 +219,11 @@ async fn no_turn_is_given_from_a_cache_that_has_yet_to_show_another_leaders_upda
 #[tokio::test]
 async fn an_update_that_got_no_answer_takes_its_place_in_the_budget() {
     let cluster = Cluster::shared().await;
-    let (_workloads, relay) = (cluster.play_workloads(), Relay::start(&cluster).await);
-    create_apps(&cluster, 4).await;
-    let with = |image| config(json!(1), &[web(image)]).replace("$NAMESPACE", &cluster.namespace);
-    let file = cluster.write("doorbell.yaml", with("web:1"));
-    let server = Server::reading(&cluster, &file).kubeconfig(&relay.kubeconfig).start().await;
-    all_healthy(&server).await;
-    server.comes_to_rest().await;
+    let _workloads = cluster.play_workloads();
+    let (server, relay) = lagging_server(&cluster).await;
 
-    relay.tap.lag();
     relay.lose_answers("/deployments/");
-    cluster.write("doorbell.yaml", with("web:broken"));
+    write_config(&cluster, "web:broken");
     server.signal(rustix::process::Signal::HUP);
     server.wait_for_log("is behind the cluster").await;
     assert_eq!(count_of(&cluster, "web:broken").await, 1);

@@ -125,6 +125,8 @@ async fn a_secrets_values_are_in_no_change_and_a_diff_needs_the_right_to_read() 
         server.send_as(&format!("the-token-of-the-{name}"), Method::POST, &path).await
     };
     ring("ringer", "wait=100s").await.expect(200);
+    all_idle(async || server.send_as("the-token-of-the-reviewer", Method::GET, "/v1/controllers").await)
+        .await;
 
     source.set_json("*", json!({"password": "second-password"}));
     ring("ringer", "dryRun=true").await.expect(403);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use doorbell::{Action, ChangeAction, ChildChange, HealthState, Run};
+use doorbell::{Action, ChangeAction, ChildChange, Failure, HealthState, Run, finalizer};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
@@ -316,4 +316,32 @@ async fn a_rust_reconciler_reports_health_and_changes_and_is_told_of_a_dry_run()
         (&object["state"], &object["changes"][0]["fields"]),
         (&json!("succeeded"), &json!(["status.url"]))
     );
+}
+
+#[tokio::test]
+async fn a_run_that_only_puts_a_finalizer_back_does_not_end_a_wait() {
+    let operator = Operator::new().await;
+    let cluster = &operator.cluster;
+    cluster.apply_app("shop", json!({"message": "starting"})).await;
+    let apps = kube::Api::<App>::namespaced(operator.bell.client(), &cluster.namespace);
+    let reconcile = async |app: Arc<App>, apps: Arc<kube::Api<App>>| {
+        let message = app.spec["message"].as_str().unwrap().to_owned();
+        finalizer(&apps, "example.com/database", app, async |_| {
+            Run::current().unwrap().report_health(HealthState::Progressing, message);
+            Ok::<_, Failure>(Action::await_change())
+        })
+        .await
+    };
+    operator.apps("apps").reports_health(DEADLINE).run(reconcile, Arc::new(apps)).unwrap();
+    let served = operator.serve().await;
+    let id = served.post("/v1/reconcile/apps/$NS/shop?until=healthy", "").await.expect(202)["id"].take();
+    let message = async || {
+        let mut object = served.get(&format!("/v1/receipts/{}", id.as_str().unwrap())).await.object(200);
+        assert_ne!(object["state"], "succeeded");
+        object["health"]["message"].take()
+    };
+    eventually_eq("the message", json!("starting"), message).await;
+    let edit = json!({"metadata": {"finalizers": null}, "spec": {"message": "still starting"}});
+    cluster.edit::<App>("shop", edit).await;
+    eventually_eq("the message", json!("still starting"), message).await;
 }

@@ -52,6 +52,28 @@ async fn tokens_change_and_a_stream_lasts_only_while_its_cache_and_its_credentia
 }
 
 #[tokio::test]
+async fn a_watch_of_one_object_by_a_right_to_that_alone_outlasts_a_reload() {
+    let stage = Stage::new(&[]).await;
+    let account = Account::create(&stage.cluster, "watcher").await;
+    let mut only_shop = rule("", &["configmaps"], &["watch"]);
+    only_shop.resource_names = Some(vec!["shop".into()]);
+    account.set_rights(Some(&stage.cluster.namespace), &[only_shop]).await;
+    let config = |others| {
+        let mut auth = auth(&stage, others);
+        auth["kubernetes"] = json!({});
+        json!({"auth": auth, "caches": [resource::<ConfigMap>()]})
+    };
+    let server = stage.start(config(&[])).await;
+    let path = format!("/k8s{}/shop?watch=1", stage.cluster.config_maps_path());
+    let request = server.request(Method::GET, &path).bearer_auth(account.token_for("doorbell").await);
+    let mut watch = request.send().await.unwrap().error_for_status().unwrap();
+
+    stage.reload(&server, config(&["joins"])).await;
+    stage.cluster.apply::<ConfigMap>("shop", json!({})).await;
+    assert_has(String::from_utf8_lossy(&watch.chunk().await.unwrap().unwrap()), r#"{"type":"ADDED""#);
+}
+
+#[tokio::test]
 async fn receivers_come_and_go_and_a_changed_one_keeps_its_deliveries() {
     let stage = Stage::new(&["shop"]).await;
     let config = |colour, receivers: &[(&str, &str)]| {

@@ -129,6 +129,23 @@ async fn a_secret_answer_reaches_no_error_diff_event_log_or_file() {
     assert!(!seen.to_lowercase().contains("hunter2") && !seen.contains("rotated-away"), "{seen}");
 }
 
+#[tokio::test]
+async fn a_secret_in_a_health_message_is_hidden_even_where_the_message_is_cut() {
+    let (cluster, source) = (Cluster::shared().await, Source::start().await);
+    source.set_json("*", json!({"token": "hunter2-".repeat(500)}));
+    cluster.apply_app("shop", json!({})).await;
+    let health = json!({"healthy": "false", "degraded": "true", "message": "'refused ' + self.data.token"});
+    let template = json!({
+        "sources": {"login": {"url": source.url, "secret": true}},
+        "children": [manifest::<ConfigMap>("a", json!({"data": {"token": "${sources.login.token}"}}))],
+    });
+    let owns = [resource_with::<ConfigMap>(json!({"health": health}))];
+    let server = Server::start(&cluster, &controllers([json!({"owns": owns, "template": template})])).await;
+    let object = server.ring(&cluster, "shop", "until=healthy&wait=100s").await.object(424);
+    assert_eq!(object["health"]["children"][0]["message"], "refused [secret]");
+    assert!(!format!("{object} {}", server.logs()).contains("hunter2"), "{object}");
+}
+
 fn stored_text(folder: &std::path::Path) -> String {
     let read = |path: std::path::PathBuf| match std::fs::read(&path) {
         Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),

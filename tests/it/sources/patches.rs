@@ -104,6 +104,7 @@ async fn only_a_difference_is_written_and_that_is_on_record() {
     let before = cluster.json::<Deployment>("shop").await;
     let server = Server::start(&cluster, &patching::<Deployment>(&source)).await;
     server.run_succeeds(&cluster, "shop").await;
+    server.comes_to_rest().await;
 
     wanting("web:2");
     let dry_run = server.post(&format!("/v1/reconcile/apps/{}/shop?dryRun=true", cluster.namespace)).await;

@@ -102,15 +102,19 @@ impl Server {
 
     /// Waits until nothing runs or is queued here.
     pub async fn comes_to_rest(&self) {
-        eventually("the controllers are idle", async || {
-            let list = self.get("/v1/controllers").await.expect(200);
-            let is_idle = |item: &Value| item["runs"] != 0 && item["queued"] == 0 && item["running"] == 0;
-            list["items"].as_array().unwrap().iter().all(is_idle)
-        })
-        .await;
+        all_idle(async || self.get("/v1/controllers").await).await;
     }
 
     pub async fn send_as(&self, token: &str, method: Method, path: &str) -> Reply {
         Reply::to(self.request(method, path).bearer_auth(token)).await
     }
+}
+
+/// Waits until every one of a list of controllers has run, and has nothing running or queued.
+pub async fn all_idle(controllers: impl AsyncFn() -> Reply) {
+    eventually("the controllers are idle", async || {
+        let is_idle = |item: &Value| item["runs"] != 0 && item["queued"] == 0 && item["running"] == 0;
+        controllers().await.expect(200)["items"].as_array().unwrap().iter().all(is_idle)
+    })
+    .await;
 }

@@ -27,7 +27,7 @@ pub use account::{Account, rule};
 pub use app::{App, app_crd};
 pub use cluster::{Cluster, private_plane_permit};
 pub use feed::FeedReader;
-pub use fleet::{Fleet, LONG_LEASE, SHORT_LEASE};
+pub use fleet::{Fleet, LONG_LEASE, SHORT_LEASE, all_idle};
 pub use issuer::{SigningKey, TestIssuer};
 pub use operator::{Operator, Served};
 pub use parents::{Namespaced, assert_has, controllers, manifest, resource, resource_with};
