@@ -20,7 +20,7 @@ use crate::util::Reservation;
 
 /// How many times a run's changes are held on their way out: as its record, its view and the answer.
 const COPIES: usize = 3;
-/// Kept answers hold their memory for good, so room may never come.
+/// Short, since the runs that are still to come need memory too.
 const MEMORY_WAIT: Duration = Duration::from_secs(5);
 
 impl AnyController {

@@ -1,10 +1,11 @@
 //! One bound on the memory that callers, sources and readers can make the process hold.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 /// With the process's own needs and small caches, it fits the chart's limit of 256 MiB.
 pub(crate) const DEFAULT_BUDGET_BYTES: usize = 160 << 20;
@@ -27,6 +28,7 @@ struct Pool {
     limit: usize,
     usage: Mutex<Usage>,
     released: Notify,
+    evict: OnceLock<fn()>,
 }
 
 #[derive(Default)]
@@ -55,7 +57,18 @@ pub(crate) struct Reservation {
 
 impl MemoryBudget {
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Pool { limit, usage: Mutex::default(), released: Notify::new() }))
+        Self(Arc::new(Pool {
+            limit,
+            usage: Mutex::default(),
+            released: Notify::new(),
+            evict: OnceLock::new(),
+        }))
+    }
+
+    /// Says how to drop what holds memory only to save work later, when another is short of room.
+    #[cfg(feature = "server")]
+    pub fn evict_with(&self, evict: fn()) {
+        _ = self.0.evict.set(evict);
     }
 
     /// The most that one holder can have.
@@ -91,26 +104,34 @@ impl Reservation {
         self.bytes
     }
 
-    /// Waits for room, unless that could leave every holder waiting for another.
-    async fn grow(&mut self, more: usize) -> Result<(), BudgetError> {
+    /// Waits up to `patience` for room, unless that could leave every holder waiting for another.
+    /// Halfway, or before it is refused a wait, what can be evicted makes room.
+    pub async fn grow_within(&mut self, more: usize, patience: Duration) -> Result<(), BudgetError> {
         self.budget.check(self.bytes.saturating_add(more))?;
         if self.try_grow(more) {
             return Ok(());
         }
         let budget = self.budget.clone();
-        let _waiter = Waiter::admit(&budget, self.bytes, more)?;
+        let waiter = Waiter::admit(&budget, self.bytes, more);
+        let half = if waiter.is_some() { patience / 2 } else { Duration::ZERO };
+        if timeout(half, self.grow(more)).await.is_ok() {
+            return Ok(());
+        }
+        if let Some(evict) = budget.0.evict.get() {
+            evict();
+        }
+        timeout(half, self.grow(more)).await.map_err(|_| BudgetError::InUse)
+    }
+
+    async fn grow(&mut self, more: usize) {
+        let pool = self.budget.0.clone();
         loop {
-            let released = budget.0.released.notified();
+            let released = pool.released.notified();
             if self.try_grow(more) {
-                return Ok(());
+                return;
             }
             released.await;
         }
-    }
-
-    /// Waits up to `patience` for room. Some holders never let go, so no wait is without end.
-    pub async fn grow_within(&mut self, more: usize, patience: Duration) -> Result<(), BudgetError> {
-        tokio::time::timeout(patience, self.grow(more)).await.unwrap_or(Err(BudgetError::InUse))
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {
@@ -153,13 +174,13 @@ struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    fn admit(budget: &'a MemoryBudget, held: usize, more: usize) -> Result<Self, BudgetError> {
+    fn admit(budget: &'a MemoryBudget, held: usize, more: usize) -> Option<Self> {
         let mut usage = budget.0.usage.lock();
         if held > 0 && usage.of_waiters + held + more > budget.largest() {
-            return Err(BudgetError::InUse);
+            return None;
         }
         usage.of_waiters += held;
-        Ok(Self { budget, held })
+        Some(Self { budget, held })
     }
 }
 
@@ -179,7 +200,7 @@ mod tests {
         let holder = async |steps: [usize; 3]| {
             let mut reservation = budget.for_payload();
             for step in steps {
-                reservation.grow(step).await?;
+                reservation.grow_within(step, Duration::from_secs(3600)).await?;
                 assert!(budget.used() <= 8 << 20);
                 tokio::task::yield_now().await;
             }
@@ -187,7 +208,7 @@ mod tests {
         };
         let holders =
             futures::future::join_all((0..200).map(|_| holder([(); 3].map(|()| rng.usize(..2 << 20)))));
-        let ended = tokio::time::timeout(Duration::from_secs(60), holders).await.unwrap();
+        let ended = timeout(Duration::from_secs(60), holders).await.unwrap();
         assert!(ended.iter().any(Result::is_ok) && budget.used() == 0);
     }
 

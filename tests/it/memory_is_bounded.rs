@@ -185,3 +185,19 @@ async fn a_dry_run_whose_diffs_are_too_large_is_refused_and_gives_its_share_back
         assert!(object["changes"][0]["diff"].as_str().unwrap().len() > 100_000);
     }
 }
+
+#[tokio::test]
+async fn kept_answers_make_room_for_a_webhook() {
+    let (cluster, source) = (Cluster::shared().await, Source::start().await);
+    source.set("*", 200, "application/json", push_of(&commit(), 160 << 10));
+    cluster.apply_app("shop", json!({})).await;
+    let sources = json!({"all": {"url": source.url, "maxAge": "1h"}});
+    let template = json!({"sources": sources, "status": {"name": "${sources.all.repository.name}"}});
+    let matching = json!({"match": "object.metadata.name == body.repository.name"});
+    let settings =
+        json!({"limits": {"memory": "1Mi"}, "receivers": [receiver(&cluster, "git", "gitlab", matching)]});
+    let server =
+        Server::start(&cluster, &with_settings(controllers([json!({"template": template})]), settings)).await;
+    server.comes_to_rest().await;
+    assert_eq!(server.triggered_by(deliver(&server, &push_of(&commit(), 800 << 10)).await).await, ["shop"]);
+}

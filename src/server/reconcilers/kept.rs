@@ -9,7 +9,7 @@ use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use ring::digest::{Context, SHA256};
 
-use crate::util::{BudgetError, MemoryBudget, Reservation};
+use crate::util::{MemoryBudget, Reservation};
 
 /// What an entry costs besides its text.
 pub(super) const ENTRY_BYTES: usize = 512;
@@ -53,8 +53,9 @@ pub(super) fn take<T: Any + Send + Sync>(key: Key) -> Option<Arc<T>> {
     KEPT.lock().remove(&key)?.1.0.downcast().ok()
 }
 
-/// Past a quarter of the budget the least used answers go.
+/// Past a quarter of the budget the least used answers go. All go when their memory is needed.
 pub(super) fn insert<T: Any + Send + Sync>(budget: &MemoryBudget, key: Key, answer: Arc<T>, bytes: usize) {
+    budget.evict_with(|| KEPT.lock().clear());
     let (mut kept, capacity) = (KEPT.lock(), budget.largest() as u64 / 4);
     if kept.capacity() != capacity {
         kept.set_capacity(capacity);
@@ -63,14 +64,9 @@ pub(super) fn insert<T: Any + Send + Sync>(budget: &MemoryBudget, key: Key, answ
     kept.insert(key, (answer, bytes));
 }
 
-/// Waits for memory for an answer, or for what is decoded from one. Halfway, the kept answers make room.
+/// Waits for memory for an answer, or for what is decoded from one.
 pub(super) async fn reserve(memory: &mut Reservation, more: usize, timeout: Duration) -> Result<(), String> {
-    let mut grown = memory.grow_within(more, timeout / 2).await;
-    if matches!(grown, Err(BudgetError::InUse)) {
-        KEPT.lock().clear();
-        grown = memory.grow_within(more, timeout / 2).await;
-    }
-    grown.map_err(|error| format!("the answer cannot be read: {error}"))
+    memory.grow_within(more, timeout).await.map_err(|error| format!("the answer cannot be read: {error}"))
 }
 
 #[cfg(test)]
