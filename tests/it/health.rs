@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use doorbell::{Action, ChangeAction, ChildChange, Failure, HealthState, Run, finalizer};
+use doorbell::{Action, ChangeAction, ChildChange, HealthState, Run};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use crate::support::*;
 
@@ -319,29 +320,34 @@ async fn a_rust_reconciler_reports_health_and_changes_and_is_told_of_a_dry_run()
 }
 
 #[tokio::test]
-async fn a_run_that_only_puts_a_finalizer_back_does_not_end_a_wait() {
+async fn a_run_that_only_puts_a_finalizer_back_does_not_pass_for_healthy() {
     let operator = Operator::new().await;
     let cluster = &operator.cluster;
-    cluster.apply_app("shop", json!({"message": "starting"})).await;
+    cluster.apply_app("shop", json!({"holds": false})).await;
     let apps = kube::Api::<App>::namespaced(operator.bell.client(), &cluster.namespace);
-    let reconcile = async |app: Arc<App>, apps: Arc<kube::Api<App>>| {
-        let message = app.spec["message"].as_str().unwrap().to_owned();
-        finalizer(&apps, "example.com/database", app, async |_| {
-            Run::current().unwrap().report_health(HealthState::Progressing, message);
-            Ok::<_, Failure>(Action::await_change())
-        })
-        .await
+    let held = Arc::new(Notify::new());
+    let reconcile = async |app: Arc<App>, context: Arc<(kube::Api<App>, Arc<Notify>)>| {
+        let (apps, held) = &*context;
+        if app.metadata.finalizers.is_none() {
+            // As kube-rs's helper does, it leaves the work to the run that this write brings.
+            let patch = json!({"metadata": {"finalizers": ["example.com/database"]}});
+            apps.patch("shop", &Default::default(), &kube::api::Patch::Merge(patch)).await?;
+        } else if app.spec["holds"] == true {
+            held.notify_one();
+            std::future::pending::<()>().await;
+        } else {
+            Run::current().unwrap().report_health(HealthState::Progressing, "starting");
+        }
+        Ok::<_, kube::Error>(Action::await_change())
     };
-    operator.apps("apps").reports_health(DEADLINE).run(reconcile, Arc::new(apps)).unwrap();
+    operator.apps("apps").reports_health(DEADLINE).run(reconcile, Arc::new((apps, held.clone()))).unwrap();
     let served = operator.serve().await;
     let id = served.post("/v1/reconcile/apps/$NS/shop?until=healthy", "").await.expect(202)["id"].take();
-    let message = async || {
-        let mut object = served.get(&format!("/v1/receipts/{}", id.as_str().unwrap())).await.object(200);
-        assert_ne!(object["state"], "succeeded");
-        object["health"]["message"].take()
-    };
-    eventually_eq("the message", json!("starting"), message).await;
-    let edit = json!({"metadata": {"finalizers": null}, "spec": {"message": "still starting"}});
-    cluster.edit::<App>("shop", edit).await;
-    eventually_eq("the message", json!("still starting"), message).await;
+    let object = async || served.get(&format!("/v1/receipts/{}", id.as_str().unwrap())).await.object(200);
+    eventually_eq("the message", json!("starting"), async || object().await["health"]["message"].take())
+        .await;
+    cluster.edit::<App>("shop", json!({"metadata": {"finalizers": null}, "spec": {"holds": true}})).await;
+    tokio::time::timeout(DEADLINE, held.notified()).await.unwrap();
+    let object = object().await;
+    assert_eq!([&object["state"], &object["health"]["message"]], ["running", "starting"]);
 }
