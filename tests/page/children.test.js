@@ -41,6 +41,14 @@ test('a panel shows each child with its health, and what each run changed', asyn
   await region(page, 'Waiting or unhealthy').getByRole('row', {name: /health\/shop .* degraded .* it is red/}).waitFor();
 });
 
+test('the changes that a run does not list are counted', async () => {
+  const controller = world.controller(['counted']);
+  controller.template.children = [{$forEach: 'lists.range(103)', apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'map-${item}'}}];
+  const {url} = await serve('counted', ['shop'], {controllers: [controller]});
+  const page = await open(panelOf(url, 'counted/shop'));
+  await region(page, 'Runs of widgets').getByText('Changes left out: 3.').waitFor();
+});
+
 test('Preview shows the diff of one object or of many, and writes nothing', async () => {
   const {url} = await serve('preview', ['shop', 'till']);
   await eventually('both have run', async () => Object.keys(await configMaps('preview')).length === 2);
