@@ -65,6 +65,7 @@ impl From<RemoteError> for ExitError {
                 Exit::Unavailable.because(fault)
             }
             Some(status) if status.is_client_error() && !fault.may_pass() => Exit::Refused.because(fault),
+            _ if fault.has_code("wait-timeout") => Exit::TimedOut.because(fault),
             _ if matches!(fault, RemoteError::Token(_)) => Exit::Usage.because(fault),
             _ => Exit::Unavailable.because(fault),
         }

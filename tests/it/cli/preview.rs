@@ -23,6 +23,10 @@ async fn ring_status_and_why_tell_of_changes_and_health() {
     site.server.comes_to_rest().await;
     assert_eq!(site.run("ring apps $NS/shop --dry-run").await.exits(0).out, "Nothing would change.\n");
 
+    site.source.hold();
+    site.run("ring apps $NS/shop --dry-run --wait 100ms").await.fails(3, "did not end within 100ms");
+    site.source.release();
+
     site.source.set_json("*", json!({"image": "web:broken"}));
     assert_has(site.run("ring apps $NS/shop --dry-run").await.exits(0).out, "image: web:broken");
     let ended = site.run("ring apps $NS/shop --until healthy").await.fails(1, "ProgressDeadlineExceeded");
