@@ -28,6 +28,9 @@ pub enum TriggerError {
     /// Too many objects that the cache does not know are already waiting.
     #[error("the queue is full")]
     QueueFull,
+    /// A dry run's diffs would fit, but other work holds the memory.
+    #[error("the diffs do not fit just now: the memory that `limits.memory` allows is in use")]
+    MemoryInUse,
     /// Another replica leads, or none does.
     #[error("this replica is not the leader")]
     NotLeader,

@@ -16,12 +16,21 @@ use crate::cache::Overlay;
 use crate::k8s::ObjectKey;
 use crate::queue::{Causes, PendingTriggers, RunRecord, Start};
 use crate::receipts::{Progress, Receipt, ReceiptRecord, RunResult};
-use crate::util::Reservation;
+use crate::util::{BudgetError, Reservation};
 
 /// How many times a run's changes are held on their way out: as its record, its view and the answer.
 const COPIES: usize = 3;
 /// Short, since the runs that are still to come need memory too.
 const MEMORY_WAIT: Duration = Duration::from_secs(5);
+
+fn no_room(error: BudgetError) -> TriggerError {
+    match error {
+        BudgetError::InUse => TriggerError::MemoryInUse,
+        BudgetError::TooLarge { .. } => TriggerError::Unsupported(format!(
+            "the preview is too large: {error}; raise the limit, or preview fewer objects"
+        )),
+    }
+}
 
 impl AnyController {
     pub fn check_dry_run(&self) -> Result<(), TriggerError> {
@@ -49,9 +58,7 @@ impl AnyController {
                 return Ok(Progress::NotFound);
             };
             let bytes = COPIES * run.details.as_ref().map_or(0, |details| details.bytes());
-            shared.lock().await.grow_within(bytes, MEMORY_WAIT).await.map_err(|error| {
-                TriggerError::Unsupported(format!("the diffs do not fit, so preview fewer objects: {error}"))
-            })?;
+            shared.lock().await.grow_within(bytes, MEMORY_WAIT).await.map_err(no_room)?;
             Ok::<_, TriggerError>(Progress::Ran(Arc::new(RunResult::new(run, Vec::new()))))
         };
         let runs = stream::iter(keys.to_vec()).map(one).buffered(MAX_DRY_RUNS).boxed();

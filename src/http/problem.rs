@@ -144,7 +144,7 @@ impl From<TriggerError> for Problem {
             TriggerError::NotFound(_) => Code::ObjectNotFound,
             TriggerError::CacheNotReady { .. } => Code::CacheNotReady,
             TriggerError::Lookup(_) => Code::LookupFailed,
-            TriggerError::QueueFull => Code::Overloaded,
+            TriggerError::QueueFull | TriggerError::MemoryInUse => Code::Overloaded,
             TriggerError::Unsupported(_) => Code::Unsupported,
             TriggerError::KeyReused => Code::IdempotencyKeyReused,
             TriggerError::NotLeader => Code::NoLeader,

@@ -14,10 +14,18 @@ const SMALL_BYTES: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BudgetError {
-    #[error("it would take {} MiB of memory, and `limits.memory` leaves {} MiB for one", .needed >> 20, .largest >> 20)]
+    #[error(
+        "it needs more than the {:.2} MiB that `limits.memory` allows one request or run: at least {:.2} MiB",
+        mebibytes(*.largest),
+        mebibytes(*.needed)
+    )]
     TooLarge { needed: usize, largest: usize },
     #[error("the memory that `limits.memory` allows is in use")]
     InUse,
+}
+
+fn mebibytes(bytes: usize) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }
 
 /// Cheap to clone.
@@ -53,6 +61,8 @@ pub(crate) struct Reservation {
     budget: MemoryBudget,
     purpose: Purpose,
     bytes: usize,
+    /// What its holder keeps through other reservations for as long as this one grows.
+    pub beside: usize,
 }
 
 impl MemoryBudget {
@@ -90,11 +100,11 @@ impl MemoryBudget {
 
     /// Of nothing yet.
     pub fn for_payload(&self) -> Reservation {
-        Reservation { budget: self.clone(), purpose: Purpose::Payload, bytes: 0 }
+        Reservation { budget: self.clone(), purpose: Purpose::Payload, bytes: 0, beside: 0 }
     }
 
     pub fn try_reserve(&self, purpose: Purpose, bytes: usize) -> Result<Reservation, BudgetError> {
-        let mut reservation = Reservation { budget: self.clone(), purpose, bytes: 0 };
+        let mut reservation = Reservation { budget: self.clone(), purpose, bytes: 0, beside: 0 };
         if reservation.try_grow(bytes) { Ok(reservation) } else { Err(BudgetError::InUse) }
     }
 }
@@ -107,7 +117,7 @@ impl Reservation {
     /// Waits up to `patience` for room, unless that could leave every holder waiting for another.
     /// Halfway, or before it is refused a wait, what can be evicted makes room.
     pub async fn grow_within(&mut self, more: usize, patience: Duration) -> Result<(), BudgetError> {
-        self.budget.check(self.bytes.saturating_add(more))?;
+        self.budget.check((self.bytes + self.beside).saturating_add(more))?;
         if self.try_grow(more) {
             return Ok(());
         }

@@ -152,7 +152,9 @@ async fn a_hooks_answer_counts_decoded_against_limits_memory_whose_default_follo
     server.terminate().await;
 
     hook.set("*", 200, "application/json", push_of(&json!({"a": 0}), 4 << 20));
-    for (max_size, left) in [(Value::Null, "leaves 140 MiB"), (json!("16Mi"), "leaves 224 MiB")] {
+    for (max_size, left) in
+        [(Value::Null, "more than the 140.00 MiB"), (json!("16Mi"), "more than the 224.00 MiB")]
+    {
         let server = Server::start(&cluster, &config(max_size)).await;
         assert_has(server.run_fails(&cluster, "shop").await, left);
         assert_fits(&server);
@@ -179,11 +181,30 @@ async fn a_dry_run_whose_diffs_are_too_large_is_refused_and_gives_its_share_back
     server.comes_to_rest().await;
 
     source.set_json("*", json!({"text": "x".repeat(10_000)}));
-    assert_has(all("dryRun=true").await.expect(400)["detail"].as_str().unwrap(), "preview fewer objects");
+    // It gets 503 if its own runs are slow to give their answers back.
+    let refusal = eventually_some("it is refused for good", async || {
+        Some(all("dryRun=true").await).filter(|reply| reply.status != 503)
+    });
+    assert_has(refusal.await.expect(400)["detail"].as_str().unwrap(), "preview fewer objects");
     for _ in 0..6 {
         let object = server.ring(&cluster, "a", "dryRun=true").await.object(200);
         assert!(object["changes"][0]["diff"].as_str().unwrap().len() > 100_000);
     }
+}
+
+#[tokio::test]
+async fn an_answer_that_does_not_fit_beside_what_is_decoded_from_it_is_too_large() {
+    let (cluster, source) = (Cluster::shared().await, Source::start().await);
+    source.set("*", 200, "text/plain", "x".repeat(1 << 20));
+    cluster.apply_app("shop", json!({})).await;
+    let template =
+        json!({"sources": {"all": {"url": source.url}}, "status": {"size": "${size(sources.all)}"}});
+    let config =
+        with_settings(controllers([json!({"template": template})]), json!({"limits": {"memory": "2Mi"}}));
+    assert_has(
+        Server::start(&cluster, &config).await.run_fails(&cluster, "shop").await,
+        "it needs more than the 1.75 MiB that `limits.memory` allows one request or run: at least 2.00 MiB",
+    );
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use ring::digest::{Context, SHA256};
 
-use crate::util::{MemoryBudget, Reservation};
+use crate::util::{BudgetError, MemoryBudget, Reservation};
 
 /// What an entry costs besides its text.
 pub(super) const ENTRY_BYTES: usize = 512;
@@ -66,7 +66,11 @@ pub(super) fn insert<T: Any + Send + Sync>(budget: &MemoryBudget, key: Key, answ
 
 /// Waits for memory for an answer, or for what is decoded from one.
 pub(super) async fn reserve(memory: &mut Reservation, more: usize, timeout: Duration) -> Result<(), String> {
-    memory.grow_within(more, timeout).await.map_err(|error| format!("the answer cannot be read: {error}"))
+    memory.grow_within(more, timeout).await.map_err(|error| {
+        let advice =
+            if matches!(error, BudgetError::InUse) { "; raise it, or lower `concurrency`" } else { "" };
+        format!("the answer cannot be read: {error}{advice}")
+    })
 }
 
 #[cfg(test)]

@@ -258,6 +258,7 @@ fn pages_of<'a>(fetch: &'a Fetch, name: &str, shown: &str) -> Result<&'a [Page],
 }
 
 async fn decode(source: &Source, pages: &[Page], memory: &mut Reservation) -> Result<Input, String> {
+    memory.beside = pages.iter().map(Page::bytes).sum();
     match (&source.paging, pages) {
         (_, []) => Ok(Input::Json(Value::Null)),
         (None, [page, ..]) => page.content.decode(&source.parts_read, memory).await,

@@ -155,6 +155,7 @@ impl Fetcher {
                 link => link.clone().unwrap_or_default(),
             };
             let scratch = &mut context.budget.for_payload();
+            scratch.beside = bytes;
             let count = paging.items(&page.content, scratch).await?.len();
             let next = paging.next(&request, &page.location, link.as_deref(), &page.content, scratch).await?;
             // A full last page gains a link with no change to its body, and a 304 need not mention that.
