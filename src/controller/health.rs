@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::any_controller::AnyController;
 use super::health_check::HealthCheck;
+use super::runner::seen_version;
 use crate::k8s::ObjectKey;
 use crate::outcome::{Health, HealthState};
 use crate::receipts::Progress;
@@ -26,7 +27,7 @@ pub(super) async fn await_health(
 ) {
     loop {
         let check = checks.borrow_and_update().clone();
-        let health = Arc::new(judge(&controller, &*check).await);
+        let health = Arc::new(judge(&controller, &key, &*check).await);
         let mut pause = if health.is_provisional { RECHECK } else { Duration::MAX };
         let timeout = controller.definition().settings.health_timeout.clone().unwrap_or_default();
         let (queue, receipts, now) = (&controller.queue, &controller.shared.receipts, Timestamp::now());
@@ -53,7 +54,7 @@ pub(super) async fn await_health(
     }
 }
 
-async fn judge(controller: &AnyController, check: &dyn HealthCheck) -> Health {
+async fn judge(controller: &AnyController, key: &ObjectKey, check: &dyn HealthCheck) -> Health {
     let cached = check.cached();
     if let Err(unavailable) = controller.caches_available() {
         return cached.unconfirmed(unavailable);
@@ -62,5 +63,19 @@ async fn judge(controller: &AnyController, check: &dyn HealthCheck) -> Health {
         return cached;
     }
     let _turn = controller.shared.confirmations.acquire().await;
-    check.live().await.unwrap_or_else(|error| cached.unconfirmed(error))
+    match check.live().await {
+        Ok(live) if runs_newer_spec(controller, key) => {
+            live.unconfirmed("a run of a newer spec is under way")
+        }
+        Ok(live) => live,
+        Err(error) => cached.unconfirmed(error),
+    }
+}
+
+/// The children may then be partly of one spec and partly of the other.
+fn runs_newer_spec(controller: &AnyController, key: &ObjectKey) -> bool {
+    let Some(primary) = controller.definition().primary.held(key) else { return false };
+    let state = controller.queue.lock();
+    let last = state.queue.slot(key).filter(|slot| slot.running.is_some()).and_then(|slot| slot.runs.last());
+    last.is_some_and(|last| !last.saw_generation_of(&seen_version(&primary)))
 }

@@ -50,7 +50,11 @@ impl RunRecord {
 
     /// For a kind that has no generations, every version is one.
     pub fn saw_same_generation(&self, other: &Self) -> bool {
-        self.seen.as_ref().zip(other.seen.as_ref()).is_some_and(|(ours, theirs)| {
+        other.seen.as_ref().is_some_and(|theirs| self.saw_generation_of(theirs))
+    }
+
+    pub fn saw_generation_of(&self, theirs: &SeenVersion) -> bool {
+        self.seen.as_ref().is_some_and(|ours| {
             (ours.object, ours.generation) == (theirs.object, theirs.generation)
                 && (ours.generation.is_some() || ours.version == theirs.version)
         })

@@ -26,13 +26,17 @@ async fn serve_shop(cluster: &Cluster, image: &str, mut settings: Value) -> Serv
 /// Triggers `shop`, and gives the receipt once it waits for a child that says this.
 async fn waiting_for(server: &Server, cluster: &Cluster, message: &str) -> Value {
     let receipt = server.ring(cluster, "shop", "until=healthy").await.expect(202);
+    says(server, &receipt, message).await;
+    receipt
+}
+
+async fn says(server: &Server, receipt: &Value, message: &str) {
     eventually(&format!("the receipt says {message:?}"), async || {
-        let object = server.receipt(&receipt, "").await["objects"][0].take();
+        let object = server.receipt(receipt, "").await["objects"][0].take();
         assert!(object["state"] == "pending" || object["state"] == "running", "{object}");
         object["health"]["message"].as_str().is_some_and(|said| said.contains(message))
     })
     .await;
-    receipt
 }
 
 #[tokio::test]
@@ -106,6 +110,26 @@ async fn a_wait_follows_a_newer_spec_and_ends_with_its_time_or_its_object() {
     let other = cluster.sibling().await;
     let server = serve_shop(&other, "web:1", json!({"healthTimeout": "300ms"})).await;
     assert_eq!(server.ring(&other, "shop", HEALTHY).await.object(424)["reason"], "HealthTimedOut");
+}
+
+#[tokio::test]
+async fn what_a_run_of_a_newer_spec_has_written_does_not_pass_for_the_older_one() {
+    let cluster = Cluster::shared().await;
+    let (_workloads, relay) = (cluster.play_workloads(), Relay::start(&cluster).await);
+    cluster.apply_app("shop", json!({"image": "web:slow"})).await;
+    let template = json!({"children": [deployment("shop", "${object.spec.image}")]});
+    let config = controllers([json!({"owns": [resource::<Deployment>()], "template": template})]);
+    let server = Server::builder(&cluster, &config).kubeconfig(&relay.kubeconfig).start().await;
+    let receipt = waiting_for(&server, &cluster, "replicas").await;
+    server.comes_to_rest().await;
+
+    // The run writes its child, and then cannot end.
+    relay.hold("/shop/status");
+    cluster.apply_app("shop", json!({"image": "web:2"})).await;
+    says(&server, &receipt, "a run of a newer spec").await;
+    relay.release();
+    let object = server.receipt(&receipt, "wait=100s").await["objects"][0].take();
+    assert_eq!([&object["state"], &object["generation"]], [&json!("succeeded"), &json!(2)]);
 }
 
 #[tokio::test]
