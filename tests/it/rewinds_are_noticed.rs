@@ -75,7 +75,7 @@ impl Scene {
         {
             let cache = server.cache(name);
             eventually(&format!("{name} has rewound"), async || cache.count("rewinds").await > 0).await;
-            cache.equals(&self.cluster, &[path]).await;
+            cache.has_objects_of(&self.cluster, &[path]).await;
         }
         self.runs.expect(server, &BACKED_UP).await;
         assert!(server.logs().contains("went back in time"));
@@ -83,7 +83,7 @@ impl Scene {
         self.cluster.apply_apps(&["new"]).await;
         self.runs.expect(server, &["new"]).await;
         let apps = server.cache("apps");
-        apps.equals(&self.cluster, &[self.cluster.apps_path()]).await;
+        apps.has_objects_of(&self.cluster, &[self.cluster.apps_path()]).await;
         assert_eq!((apps.count("rewinds").await, apps.metric("rewinds_total").await), (1, 1.0));
     }
 }
@@ -124,7 +124,7 @@ async fn a_server_started_after_a_restore_is_not_fooled_by_a_watch_that_replays_
         .await;
     scene.cluster.apply_apps(&["new"]).await;
     scene.runs.expect(&server, &["deleted", "edited", "new", "untouched"]).await;
-    apps.equals(&scene.cluster, &[scene.cluster.apps_path()]).await;
+    apps.has_objects_of(&scene.cluster, &[scene.cluster.apps_path()]).await;
 }
 
 #[tokio::test]
@@ -138,6 +138,7 @@ async fn a_running_server_notices_a_restore_whose_revision_has_already_passed_it
     server.signal(Signal::CONT);
 
     scene.expect_recovery(&server).await;
+    server.cache("apps").watching().await;
 }
 
 #[tokio::test]

@@ -87,6 +87,11 @@ impl ServedCache<'_> {
     /// Waits until it is watching, and holds just what fresh lists of these API paths do.
     pub async fn equals(&self, cluster: &Cluster, paths: &[String]) {
         self.watching().await;
+        self.has_objects_of(cluster, paths).await;
+    }
+
+    /// As [`equals`](Self::equals), for a cache that may be polling after a rewind.
+    pub async fn has_objects_of(&self, cluster: &Cluster, paths: &[String]) {
         eventually_eq(&format!("what differs in {}", self.name), Ok(Vec::new()), async || {
             let mut fresh = Objects::new();
             for path in paths {
