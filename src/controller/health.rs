@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::any_controller::AnyController;
 use super::health_check::HealthCheck;
-use super::runner::seen_version;
+use super::run::seen_version;
 use crate::k8s::ObjectKey;
 use crate::outcome::{Health, HealthState};
 use crate::receipts::Progress;

@@ -14,11 +14,11 @@ use super::any_controller::AnyController;
 use super::consistency::Write;
 use super::definition::Definition;
 use super::health_check::HealthCheck;
-use crate::cache::{Overlay, TASK_CONTEXT, TaskContext};
+use crate::cache::{Entry, Overlay, TASK_CONTEXT, TaskContext};
 #[cfg(feature = "server")]
 use crate::k8s::ApiClient;
 use crate::outcome::{ChildChange, Health, HealthState, RunDetails};
-use crate::queue::{Cause, Start};
+use crate::queue::{Cause, SeenVersion, Start};
 #[cfg(feature = "server")]
 use crate::telemetry::TraceContext;
 #[cfg(feature = "server")]
@@ -193,4 +193,9 @@ impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Run({} {:?})", self.controller(), self.0.start.key)
     }
+}
+
+pub(super) fn seen_version(primary: &Entry) -> SeenVersion {
+    let object = xxhash_rust::xxh3::xxh3_64(primary.uid.as_bytes());
+    SeenVersion { object, version: primary.version.clone(), generation: primary.generation }
 }

@@ -14,12 +14,12 @@ use super::any_controller::AnyController;
 use super::consistency::{Authorship, PendingWrite, Write};
 use super::definition::Definition;
 use super::health::await_health;
-use super::run::{Outcome, RunState};
+use super::run::{Outcome, RunState, seen_version};
 use super::{Action, Failure, Run};
 use crate::cache::{Entry, Expectation, Expected, ObjectVersion, Overlay};
 use crate::k8s::ApiError;
 use crate::outcome::{Hold, RunDetails};
-use crate::queue::{Changed, Report, SeenVersion, Start, Validity};
+use crate::queue::{Changed, Report, Start, Validity};
 use crate::telemetry::{Span, SpanKind};
 use crate::util::text::panic_message;
 
@@ -256,11 +256,6 @@ fn report(Attempt { result, primary, mut validity }: Attempt, outcome: &mut Outc
         validity,
         changed: changed.max().unwrap_or(Changed::Nothing),
     }
-}
-
-pub(super) fn seen_version(primary: &Entry) -> SeenVersion {
-    let object = xxhash_rust::xxh3::xxh3_64(primary.uid.as_bytes());
-    SeenVersion { object, version: primary.version.clone(), generation: primary.generation }
 }
 
 /// What the cache must show before a run can answer for a trigger that found the primary `live`.

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::any_controller::AnyController;
-use super::run::{Run, RunState};
-use super::runner::{call_reconciler, seen_version};
+use super::run::{Run, RunState, seen_version};
+use super::runner::call_reconciler;
 use super::shared::MAX_DRY_RUNS;
 use super::trigger::{Trigger, TriggerError};
 use crate::cache::Overlay;
